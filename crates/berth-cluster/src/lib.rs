@@ -1,0 +1,27 @@
+//! The connection to a Kubernetes API server.
+//!
+//! A [`Cluster`] sends untyped JSON over one HTTP/2 connection, with many requests in flight. It retries what may
+//! succeed later, and never what the server has refused.
+
+mod api;
+mod client;
+mod credentials;
+mod discovery;
+mod error;
+mod kubeconfig;
+mod metadata;
+mod resource;
+mod transport;
+mod watch;
+
+pub use api::{Deletion, Page, Reply, Selector, Write};
+pub use client::{Cluster, Notice};
+pub use discovery::Lookup;
+pub use error::{Cause, Error, OptionalExt, Status};
+pub use kubeconfig::ConnectOptions;
+pub use metadata::{FieldOwner, Metadata, Partial};
+pub use resource::{Address, Resource};
+pub use watch::Change;
+
+/// The name under which Berth owns fields.
+pub const FIELD_MANAGER: &str = "berth";

@@ -1,0 +1,42 @@
+use berth_manifest::Diagnostic;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The manifests or the options are wrong. Nothing was written.
+    #[error("the input is not valid")]
+    Input(Vec<Diagnostic>),
+    /// The cluster would not take the deploy as it is. Nothing was written.
+    #[error("the deploy was refused")]
+    Refused(Vec<Diagnostic>),
+    #[error("the deploy failed")]
+    Failed(Vec<Diagnostic>),
+    #[error("the plan was not confirmed; nothing was written")]
+    Declined,
+    #[error("interrupted")]
+    Interrupted,
+    #[error(transparent)]
+    Cluster(#[from] berth_cluster::Error),
+    #[error(transparent)]
+    State(berth_state::Error),
+}
+
+impl From<berth_state::Error> for Error {
+    fn from(error: berth_state::Error) -> Self {
+        match error {
+            berth_state::Error::Cluster(error) => Self::Cluster(error),
+            other => Self::State(other),
+        }
+    }
+}
+
+impl Error {
+    pub fn into_diagnostics(self) -> Vec<Diagnostic> {
+        match self {
+            Self::Input(problems) | Self::Refused(problems) | Self::Failed(problems) => problems,
+            Self::State(error @ berth_state::Error::Locked { .. }) => {
+                Diagnostic::new(error.to_string()).hint("to wait for it, pass --lock-timeout 5m").into()
+            }
+            other => Diagnostic::new(other.to_string()).into(),
+        }
+    }
+}

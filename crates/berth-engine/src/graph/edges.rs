@@ -1,0 +1,184 @@
+//! The rules for what waits for what.
+
+use std::collections::HashMap;
+
+use berth_manifest::kinds::{self, Definition};
+use berth_manifest::pod::PodSpec;
+use berth_manifest::{Diagnostic, Object, ObjectId, ValueExt};
+use itertools::Itertools;
+
+use super::{Graph, Node};
+use crate::annotations::{self, DEPENDS_ON};
+
+/// Custom resources are deleted before the controllers that finalize them, and webhooks before their servers.
+const CUSTOM_RESOURCE_RANK: u32 = 1 << 10;
+const WEBHOOK_RANK: u32 = 1 << 20;
+
+pub(crate) fn build(
+    objects: &[Object],
+    positions: &HashMap<ObjectId, usize>,
+    default_namespace: &str,
+) -> Result<Graph, Vec<Diagnostic>> {
+    let mut graph = Graph::new(objects.len());
+    add_references(&mut graph, objects, positions);
+    let mut problems = add_declared(&mut graph, objects, default_namespace);
+    add_barriers(&mut graph, objects);
+    let floor = |position: usize| match objects[position].id() {
+        id if intercepts_requests(id) => WEBHOOK_RANK,
+        id if !kinds::is_built_in(&id.group) => CUSTOM_RESOURCE_RANK,
+        _ => 0,
+    };
+    if let Err(cycle) = graph.assign_ranks(floor) {
+        problems.push(cycle_problem(&cycle.iter().map(|position| &objects[*position]).collect_vec()));
+    }
+    if problems.is_empty() { Ok(graph) } else { Err(problems) }
+}
+
+/// An object follows those that it names, and those that admit it.
+fn add_references(graph: &mut Graph, objects: &[Object], positions: &HashMap<ObjectId, usize>) {
+    let numbered = || objects.iter().enumerate();
+    let crds: HashMap<_, _> =
+        numbered().filter_map(|(at, crd)| Some((Definition::of(crd)?.group_kind(), at))).collect();
+    let admits = |id: &ObjectId| id.is(kinds::QUOTA) || id.is(kinds::LIMIT_RANGE);
+    let limits = numbered().filter(|(_, object)| admits(object.id())).map(|(at, object)| (&object.id().namespace, at));
+    let limits = limits.into_group_map();
+    let bindings = numbered().flat_map(|(at, object)| bound_accounts(object).map(move |account| (account, at)));
+    let bindings = bindings.into_group_map();
+
+    for (position, object) in numbered() {
+        let id = object.id();
+        let mut firsts = references(object).iter().filter_map(|named| positions.get(named)).collect_vec();
+        if !admits(id) {
+            firsts.extend(limits.get(&id.namespace).into_iter().flatten());
+        }
+        if let Some(pods) = PodSpec::of(object) {
+            firsts.extend(bindings.get(&pods.service_account()).into_iter().flatten());
+        }
+        firsts.into_iter().unique().for_each(|first| graph.link(Node::Applied(*first), Node::Applied(position)));
+        if let Some(crd) = crds.get(&id.group_kind()) {
+            graph.link(Node::Ready(*crd), Node::Applied(position));
+        }
+    }
+}
+
+fn references(object: &Object) -> Vec<ObjectId> {
+    let (id, body) = (object.id(), object.body());
+    let mut named = PodSpec::of(object).map(|pods| pods.references()).unwrap_or_default();
+    let mut add = |group_kind, name: &str| {
+        let namespace = if kinds::is_cluster_scoped(group_kind) { "" } else { &id.namespace };
+        named.push(ObjectId::new(group_kind, namespace, name));
+    };
+    add(kinds::NAMESPACE, &id.namespace);
+    match id.group_kind() {
+        kinds::ROLE_BINDING | kinds::CLUSTER_ROLE_BINDING => {
+            let role = if body["roleRef"]["kind"] == "Role" { kinds::ROLE } else { kinds::CLUSTER_ROLE };
+            add(role, body["roleRef"]["name"].text());
+        }
+        // A token for an account that does not exist yet is deleted at once.
+        kinds::SECRET => {
+            add(kinds::SERVICE_ACCOUNT, object.annotation("kubernetes.io/service-account.name").unwrap_or(""))
+        }
+        kinds::CLAIM => {
+            add(kinds::STORAGE_CLASS, body["spec"]["storageClassName"].text());
+            add(kinds::VOLUME, body["spec"]["volumeName"].text());
+        }
+        kinds::STATEFUL_SET => {
+            for claim in body["spec"]["volumeClaimTemplates"].items() {
+                add(kinds::STORAGE_CLASS, claim["spec"]["storageClassName"].text());
+            }
+        }
+        _ => {}
+    }
+    named
+}
+
+fn bound_accounts(object: &Object) -> impl Iterator<Item = ObjectId> {
+    let is_binding = matches!(object.id().group_kind(), kinds::ROLE_BINDING | kinds::CLUSTER_ROLE_BINDING);
+    let subjects = object.body()["subjects"].items().iter();
+    subjects.filter(move |subject| is_binding && subject["kind"] == "ServiceAccount").map(|account| {
+        let namespace = account["namespace"].as_str().unwrap_or(&object.id().namespace);
+        ObjectId::new(kinds::SERVICE_ACCOUNT, namespace, account["name"].text())
+    })
+}
+
+/// `berth.dev/depends-on` lists `[NAMESPACE/]KIND[.GROUP]/NAME`.
+fn add_declared(graph: &mut Graph, objects: &[Object], default_namespace: &str) -> Vec<Diagnostic> {
+    let declaring =
+        objects.iter().enumerate().filter_map(|(at, object)| Some((at, object, object.annotation(DEPENDS_ON)?)));
+    let declaring = declaring.collect_vec();
+    if declaring.is_empty() {
+        return Vec::new();
+    }
+    let by_name = objects.iter().enumerate().map(|(at, object)| (object.id().name.as_str(), at)).into_group_map();
+    let mut problems = Vec::new();
+    for (position, object, list) in declaring {
+        let own_namespace =
+            Some(object.id().namespace.as_str()).filter(|own| !own.is_empty()).unwrap_or(default_namespace);
+        for target in list.split([',', ' ', '\n']).filter(|target| !target.is_empty()) {
+            match find_target(target, own_namespace, objects, &by_name) {
+                Ok(first) => graph.link(Node::Ready(first), Node::Applied(position)),
+                Err(fault) => {
+                    let known =
+                        objects.iter().map(|other| format!("{}/{}", other.id().kind, other.id().name)).collect_vec();
+                    let problem = Diagnostic::new(format!("{} depends on `{target}`, which {fault}", object.id()))
+                        .at(object.place(&annotations::path(DEPENDS_ON)))
+                        .hint("write KIND/NAME, or NAMESPACE/KIND.GROUP/NAME");
+                    problems.push(
+                        problem.suggest(target, known.iter().map(String::as_str).filter(|other| *other != target)),
+                    );
+                }
+            }
+        }
+    }
+    problems
+}
+
+fn find_target(
+    target: &str,
+    own_namespace: &str,
+    objects: &[Object],
+    by_name: &HashMap<&str, Vec<usize>>,
+) -> Result<usize, &'static str> {
+    let (namespace, kind, name) = match target.split('/').collect_vec()[..] {
+        [kind, name] => (own_namespace, kind, name),
+        [namespace, kind, name] => (namespace, kind, name),
+        _ => return Err("does not name an object"),
+    };
+    let (kind, group) = kind.split_once('.').map_or((kind, None), |(kind, group)| (kind, Some(group)));
+    let fits = |id: &ObjectId| {
+        id.kind.eq_ignore_ascii_case(kind)
+            && group.is_none_or(|group| id.group == group)
+            && (id.namespace.is_empty() || id.namespace == namespace)
+    };
+    let candidates = by_name.get(name).into_iter().flatten().filter(|at| fits(objects[**at].id()));
+    let found = candidates.at_most_one().map_err(|_| "is a kind in more than one group")?;
+    found.copied().ok_or("is not in this deploy")
+}
+
+/// Pods follow the Services that they get variables for and the policies that confine them. Webhooks go last, so that
+/// they do not intercept the writes that bring up their own servers.
+///
+/// Whatever waits for a declared dependency is not waited for here, so a barrier never closes a cycle.
+fn add_barriers(graph: &mut Graph, objects: &[Object]) {
+    let all = || 0..objects.len();
+    let is_gated = graph.downstream_of(all().filter(|at| objects[*at].annotation(DEPENDS_ON).is_some()));
+    for members in all().into_group_map_by(|at| &objects[*at].id().namespace).into_values() {
+        let is_network = |at: &usize| matches!(objects[*at].id().group_kind(), kinds::SERVICE | kinds::NETWORK_POLICY);
+        let network = members.iter().copied().filter(|at| !is_gated[*at] && is_network(at)).collect_vec();
+        let workloads = members.iter().copied().filter(|at| PodSpec::of(&objects[*at]).is_some()).collect_vec();
+        graph.barrier(&network, &workloads);
+    }
+    let (webhooks, others): (Vec<_>, Vec<_>) = all().partition(|at| intercepts_requests(objects[*at].id()));
+    graph.barrier(&others.into_iter().filter(|at| !is_gated[*at]).collect_vec(), &webhooks);
+}
+
+fn intercepts_requests(id: &ObjectId) -> bool {
+    matches!(id.group_kind(), kinds::MUTATING_WEBHOOKS | kinds::VALIDATING_WEBHOOKS | kinds::API_SERVICE)
+}
+
+fn cycle_problem(cycle: &[&Object]) -> Diagnostic {
+    let chain = cycle.iter().chain(cycle.first()).map(|object| object.id()).join(" → ");
+    let declaring = cycle.iter().find(|object| object.annotation(DEPENDS_ON).is_some());
+    Diagnostic::new(format!("these objects wait for each other in a cycle: {chain}"))
+        .at(declaring.and_then(|object| object.place(&annotations::path(DEPENDS_ON))))
+}

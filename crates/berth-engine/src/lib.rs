@@ -1,0 +1,32 @@
+//! Makes a cluster match a set of objects.
+//!
+//! ```text
+//! objects ─► app ─► plan ─► run ─► wait
+//!             │      │       └ writes along the graph, then prunes
+//!             │      └ compares with the cluster and the release's record
+//!             └ what is sent, and in which order
+//! ```
+//!
+//! Deleting is the same with no objects. The engine reports through [`Event`]s and never prints.
+
+mod annotations;
+mod app;
+mod engine;
+mod error;
+mod event;
+mod graph;
+mod live;
+mod ownership;
+mod plan;
+mod redact;
+mod refusal;
+mod run;
+mod status;
+mod wait;
+
+pub use engine::{Engine, Options, Summary};
+pub use error::Error;
+pub use event::Event;
+pub use ownership::{Drift, Editor};
+pub use plan::{Action, Change, FieldChange, Plan};
+pub use status::{Health, ObjectStatus, ReleaseStatus};

@@ -1,0 +1,118 @@
+//! Finds the metadata of live objects in as few requests as it can.
+
+use std::collections::{HashMap, HashSet};
+
+use berth_cluster::{Cluster, Error, Metadata, OptionalExt, Partial, Resource, Selector};
+use berth_manifest::{GroupKind, ObjectId};
+use futures::future::try_join_all;
+use itertools::Itertools;
+
+/// Up to this many objects are asked for by name, and this many namespaces listed one by one.
+const FEW: usize = 3;
+
+/// How many objects of other owners a list may bring along before asking by name is cheaper.
+const BYSTANDERS: usize = 500;
+
+#[derive(Default)]
+pub(crate) struct Live {
+    objects: HashMap<ObjectId, LiveObject>,
+}
+
+pub(crate) struct LiveObject {
+    /// At a version that is served now, which need not be the one that was asked for.
+    pub(crate) resource: Resource,
+    pub(crate) metadata: Metadata,
+}
+
+impl Live {
+    pub(crate) fn get(&self, id: &ObjectId) -> Option<&LiveObject> {
+        self.objects.get(id)
+    }
+
+    /// Looks for each object, given with its API version, unless it has been seen already.
+    ///
+    /// `own` selects the release's objects, if it is likely to have any.
+    pub(crate) async fn observe<'a>(
+        &mut self,
+        cluster: &Cluster,
+        own: Option<&Selector>,
+        wanted: impl Iterator<Item = (&'a ObjectId, &'a str)>,
+    ) -> Result<(), Error> {
+        let by_kind =
+            wanted.filter(|(id, _)| !self.objects.contains_key(id)).into_group_map_by(|(id, _)| id.group_kind());
+        let found = by_kind.into_iter().map(|(group_kind, wanted)| observe_kind(cluster, own, group_kind, wanted));
+        for object in try_join_all(found).await?.into_iter().flatten() {
+            self.objects.insert(object.resource.at(&object.metadata.namespace, &object.metadata.name).id(), object);
+        }
+        Ok(())
+    }
+}
+
+async fn observe_kind(
+    cluster: &Cluster,
+    own: Option<&Selector>,
+    group_kind: GroupKind<'_>,
+    wanted: Vec<(&ObjectId, &str)>,
+) -> Result<Vec<LiveObject>, Error> {
+    let version = wanted.first().map_or("", |(_, version)| version);
+    let Some(resource) = cluster.lookup_any_version(group_kind, version).await? else { return Ok(Vec::new()) };
+    let mut by_namespace: HashMap<&str, HashSet<&str>> = HashMap::new();
+    for (id, _) in wanted {
+        by_namespace.entry(&id.namespace).or_default().insert(&id.name);
+    }
+    let search = Search { cluster, resource: &resource };
+    let mut found = match own {
+        Some(own) if by_namespace.len() > FEW => search.list("", own, 0).await?.0,
+        _ => Vec::new(),
+    };
+    for object in &found {
+        by_namespace.get_mut(object.namespace.as_str()).map(|names| names.remove(object.name.as_str()));
+    }
+    let own = own.filter(|_| found.is_empty());
+    let searches = by_namespace.into_iter().map(|(namespace, names)| search.in_namespace(namespace, names, own));
+    found.extend(try_join_all(searches).await?.into_iter().flatten());
+    Ok(found.into_iter().map(|metadata| LiveObject { resource: resource.clone(), metadata }).collect())
+}
+
+struct Search<'a> {
+    cluster: &'a Cluster,
+    resource: &'a Resource,
+}
+
+impl Search<'_> {
+    /// Asks first for the release's own objects, and then whether the rest exist at all.
+    async fn in_namespace(
+        &self,
+        namespace: &str,
+        mut names: HashSet<&str>,
+        own: Option<&Selector>,
+    ) -> Result<Vec<Metadata>, Error> {
+        let (total, mut found) = (names.len(), Vec::new());
+        if let Some(own) = own.filter(|_| total > 1) {
+            found = self.list(namespace, own, 0).await?.0;
+            found.iter().for_each(|object| _ = names.remove(object.name.as_str()));
+        }
+        if names.len() > FEW {
+            let (all, is_complete) = self.list(namespace, &Selector::default(), 2 * total + BYSTANDERS).await?;
+            found.extend(all.into_iter().filter(|object| names.remove(object.name.as_str())));
+            if is_complete {
+                return Ok(found);
+            }
+        }
+        found.extend(
+            try_join_all(names.into_iter().map(|name| self.by_name(namespace, name))).await?.into_iter().flatten(),
+        );
+        Ok(found)
+    }
+
+    async fn by_name(&self, namespace: &str, name: &str) -> Result<Option<Metadata>, Error> {
+        self.cluster.metadata(self.resource.at(namespace, name)).await
+    }
+
+    /// What a list shows, and whether that is all. A list that is forbidden shows nothing.
+    async fn list(&self, namespace: &str, selector: &Selector, limit: usize) -> Result<(Vec<Metadata>, bool), Error> {
+        let page = self.cluster.list_up_to::<Partial>(self.resource, namespace, selector, limit).await.if_allowed()?;
+        let is_complete = page.as_ref().is_some_and(|page| page.is_complete);
+        Ok((page.into_iter().flat_map(|page| page.items).map(|item| item.metadata).collect(), is_complete))
+    }
+}

@@ -1,0 +1,156 @@
+//! Who owns a live object and its fields, read from its metadata alone.
+
+use std::fmt;
+
+use berth_cluster::{FIELD_MANAGER, FieldOwner, Metadata};
+use berth_manifest::{Digest, ValueExt};
+use berth_state::{Entry, ReleaseId};
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::annotations::{HELM_NAMESPACE, HELM_RELEASE};
+
+pub(crate) fn is_own_apply(owner: &FieldOwner) -> bool {
+    owner.manager == FIELD_MANAGER && owner.operation == "Apply" && owner.subresource.is_empty()
+}
+
+fn own_apply(live: &Metadata) -> Option<&FieldOwner> {
+    live.managed_fields.iter().find(|owner| is_own_apply(owner))
+}
+
+pub(crate) fn owns_replicas(owner: &FieldOwner) -> bool {
+    !owner.fields()["f:spec"]["f:replicas"].is_null()
+}
+
+/// Changes when anyone edits or removes a field that Berth owns, and not when a status is written.
+pub(crate) fn fingerprint(live: &Metadata, is_autoscaled: bool) -> Option<Digest> {
+    let owner = own_apply(live)?;
+    let mut fields = owner.fields();
+    if is_autoscaled {
+        fields.remove_at("/f:spec", "f:replicas");
+    }
+    Some(Digest::of(serde_json::to_vec(&(owner.time, fields)).ok()?))
+}
+
+pub(crate) fn owns_same_fields(before: &Metadata, after: &Metadata) -> bool {
+    own_apply(before).map(FieldOwner::fields) == own_apply(after).map(FieldOwner::fields)
+}
+
+/// Another claim on a live object.
+pub(crate) enum Owner {
+    Release(ReleaseId),
+    Helm(String),
+    Controller(String),
+    /// Field managers, which is all that most tools leave behind.
+    Managers(Vec<String>),
+}
+
+impl Owner {
+    /// Who would be overwritten if the release wrote to this object. Missing labels on its own object are just drift.
+    pub(crate) fn barring_write(live: &Metadata, release: &ReleaseId, entry: Option<&Entry>) -> Option<Self> {
+        let is_recorded = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&live.uid));
+        match ReleaseId::owning(live) {
+            Some(other) if other != *release => Some(Self::Release(other)),
+            _ if live.annotation(HELM_RELEASE).is_some() => Some(Self::named_by(live)),
+            None if !is_recorded => Some(Self::named_by(live)),
+            _ => None,
+        }
+    }
+
+    /// Deleting takes more proof than writing: the labels must be there, on the object that Berth wrote.
+    pub(crate) fn barring_delete(live: &Metadata, release: &ReleaseId, entry: &Entry) -> Option<Self> {
+        let is_same = entry.uid.as_ref() == Some(&live.uid);
+        // An object restored from a backup has a new UID, and still has Berth's fields.
+        let is_labelled = ReleaseId::owning(live).is_some() && (is_same || own_apply(live).is_some());
+        let is_proven = is_labelled || entry.derived && is_same;
+        Self::barring_write(live, release, Some(entry)).or_else(|| (!is_proven).then(|| Self::named_by(live)))
+    }
+
+    fn named_by(live: &Metadata) -> Self {
+        if let Some(name) = live.annotation(HELM_RELEASE) {
+            return Self::Helm(format!("{}/{name}", live.annotation(HELM_NAMESPACE).unwrap_or(&live.namespace)));
+        }
+        if let Some(owner) = live.owner_references.iter().find(|owner| owner["controller"] == true) {
+            return Self::Controller(format!("{} {}", owner["kind"].text(), owner["name"].text()));
+        }
+        Self::Managers(other_writers(live).map(|owner| owner.manager.clone()).unique().collect())
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Release(release) => write!(f, "release {release}"),
+            Self::Helm(release) => write!(f, "Helm release {release}"),
+            Self::Controller(owner) => f.write_str(owner),
+            Self::Managers(managers) if managers.is_empty() => f.write_str("someone else"),
+            Self::Managers(managers) => f.write_str(&managers.join(" and ")),
+        }
+    }
+}
+
+fn other_writers(live: &Metadata) -> impl Iterator<Item = &FieldOwner> {
+    live.managed_fields.iter().filter(|owner| owner.manager != FIELD_MANAGER && owner.subresource != "status")
+}
+
+/// A field manager, which is the program that made a change. Kubernetes records no person on the object.
+#[derive(Debug, Clone, Serialize)]
+pub struct Editor {
+    pub manager: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub subresource: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
+}
+
+impl Editor {
+    fn of(owner: &FieldOwner) -> Self {
+        Self { manager: owner.manager.clone(), subresource: owner.subresource.clone(), time: owner.time }
+    }
+
+    /// Those who lose fields when a write turns `before` into `after`.
+    pub(crate) fn overridden(before: &Metadata, after: &Metadata) -> Vec<Self> {
+        let keeps_all = |old: &FieldOwner| {
+            other_writers(after).any(|new| new.manager == old.manager && new.fields() == old.fields())
+        };
+        other_writers(before).filter(|old| !keeps_all(old)).map(Self::of).collect()
+    }
+
+    /// Those who may have written since Berth did.
+    pub(crate) fn since_last_apply(live: &Metadata) -> Vec<Self> {
+        let applied = own_apply(live).and_then(|own| own.time);
+        other_writers(live).filter(|owner| owner.time.is_none() || owner.time >= applied).map(Self::of).collect()
+    }
+}
+
+impl fmt::Display for Editor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.manager)?;
+        if !self.subresource.is_empty() {
+            write!(f, " ({})", self.subresource)?;
+        }
+        self.time.map_or(Ok(()), |time| write!(f, " at {time}"))
+    }
+}
+
+/// What happened to an object outside Berth.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Drift {
+    Deleted,
+    /// `by` is empty if fields were only removed, which leaves no trace of who did it.
+    Edited {
+        by: Vec<Editor>,
+    },
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleted => f.write_str("deleted outside Berth"),
+            Self::Edited { by } if by.is_empty() => f.write_str("edited outside Berth"),
+            Self::Edited { by } => write!(f, "edited by {}", by.iter().join(" and ")),
+        }
+    }
+}

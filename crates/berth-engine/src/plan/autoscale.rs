@@ -1,0 +1,59 @@
+//! Finds the objects whose replica count belongs to a HorizontalPodAutoscaler.
+
+use std::collections::HashSet;
+
+use berth_cluster::{Cluster, Error, Metadata, OptionalExt, Resource, Selector};
+use berth_manifest::{ObjectId, ValueExt, kinds};
+use berth_state::ReleaseId;
+use futures::future::try_join_all;
+use itertools::Itertools;
+use serde_json::Value;
+
+use crate::app::{App, Desired};
+use crate::ownership::owns_replicas;
+
+pub(super) struct Autoscaled {
+    targets: HashSet<ObjectId>,
+    unreadable_namespaces: HashSet<String>,
+}
+
+impl Autoscaled {
+    pub(super) async fn find(cluster: &Cluster, release: &ReleaseId, app: &App) -> Result<Self, Error> {
+        let (resource, everything) = (Resource::built_in(kinds::AUTOSCALER), Selector::default());
+        let scalable = app.objects.iter().filter(|desired| is_scalable(desired));
+        let namespaces = scalable.map(|desired| desired.id().namespace.as_str()).unique().collect_vec();
+        let list =
+            async |namespace| cluster.list::<Value>(&resource, namespace, &everything).await.optional().if_allowed();
+        let lists = try_join_all(namespaces.iter().copied().map(list)).await?;
+
+        // The release's own autoscalers count as they will be, not as they are.
+        let live = lists.iter().flatten().flatten().flatten();
+        let foreign = live.filter(|live| ReleaseId::owning(&Metadata::of(live)).as_ref() != Some(release));
+        let own = app.objects.iter().filter(|desired| desired.id().is(kinds::AUTOSCALER)).map(Desired::body);
+        let unreadable = namespaces.iter().zip(&lists).filter(|(_, list)| list.is_none());
+        Ok(Self {
+            targets: foreign.chain(own).map(target).collect(),
+            unreadable_namespaces: unreadable.map(|(namespace, _)| (*namespace).to_owned()).collect(),
+        })
+    }
+
+    pub(super) fn includes(&self, id: &ObjectId, live: Option<&Metadata>) -> bool {
+        let was_scaled_by_controller = || {
+            let mut owners = live.iter().flat_map(|live| &live.managed_fields);
+            owners.any(|owner| owner.manager == "kube-controller-manager" && owns_replicas(owner))
+        };
+        self.targets.contains(id) || self.unreadable_namespaces.contains(&id.namespace) && was_scaled_by_controller()
+    }
+}
+
+fn is_scalable(desired: &Desired) -> bool {
+    let id = desired.id();
+    let is_built_in = matches!(id.group_kind(), kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::REPLICA_SET);
+    !id.namespace.is_empty() && (is_built_in || !desired.body()["spec"]["replicas"].is_null())
+}
+
+fn target(autoscaler: &Value) -> ObjectId {
+    let target = &autoscaler["spec"]["scaleTargetRef"];
+    let group = target["apiVersion"].text().split_once('/').map_or("", |(group, _)| group);
+    ObjectId::new((group, target["kind"].text()), autoscaler["metadata"]["namespace"].text(), target["name"].text())
+}

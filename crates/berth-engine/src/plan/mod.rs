@@ -1,0 +1,151 @@
+//! Decides what a run will do, without writing anything.
+
+mod autoscale;
+mod compare;
+mod diff;
+mod dry_run;
+mod immutable;
+mod removal;
+pub(crate) mod request;
+
+use std::collections::HashMap;
+
+use berth_cluster::Resource;
+use berth_manifest::{Digest, ObjectId};
+use berth_state::{Counts, Entry, Operation, ReleaseId, Stored};
+pub(crate) use compare::build;
+pub use diff::FieldChange;
+use serde::Serialize;
+
+use crate::{Drift, Editor};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Update,
+    /// Delete and create again, because the change cannot be made in place.
+    Replace,
+    Unchanged,
+    Delete,
+    /// No longer wanted, but left in the cluster.
+    Keep,
+}
+
+/// What happens to one object.
+#[derive(Debug, Clone, Serialize)]
+pub struct Change {
+    pub object: ObjectId,
+    pub action: Action,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<FieldChange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
+    /// Other managers whose fields the write takes over, where that is not drift.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<Editor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Why the server could not judge the object beforehand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unverified: Option<String>,
+}
+
+impl Change {
+    fn new(object: &ObjectId, action: Action) -> Self {
+        let (object, fields, overrides) = (object.clone(), Vec::new(), Vec::new());
+        Self { object, action, fields, drift: None, overrides, reason: None, unverified: None }
+    }
+
+    fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Plan {
+    pub operation: Operation,
+    pub release: ReleaseId,
+    pub cluster: String,
+    pub counts: Counts,
+    #[serde(skip)]
+    pub(crate) stored: Option<Stored>,
+    /// Namespaces that are not in the manifests, created because the user asked.
+    #[serde(skip)]
+    pub(crate) new_namespaces: Vec<Change>,
+    /// One for each object of the app, in its order.
+    #[serde(skip)]
+    pub(crate) steps: Vec<Step>,
+    #[serde(skip)]
+    pub(crate) removals: Vec<Removal>,
+    /// Objects that must be gone before this plan can be trusted.
+    #[serde(skip)]
+    pub(crate) terminating: Vec<Terminating>,
+    /// Whether the record is out of date even if no object is.
+    #[serde(skip)]
+    pub(crate) record_is_stale: bool,
+}
+
+impl Plan {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        let steps = self.steps.iter().map(|step| &step.change);
+        self.new_namespaces.iter().chain(steps).chain(self.removals.iter().map(|removal| &removal.change))
+    }
+
+    fn count(&self) -> Counts {
+        let mut counts = Counts::default();
+        for change in self.changes() {
+            *match change.action {
+                Action::Create => &mut counts.create,
+                Action::Update => &mut counts.update,
+                Action::Replace => &mut counts.replace,
+                Action::Unchanged => &mut counts.unchanged,
+                Action::Delete => &mut counts.delete,
+                Action::Keep => &mut counts.keep,
+            } += 1;
+        }
+        counts
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub(crate) change: Change,
+    /// What to record before the write, and for good if there is none.
+    pub(crate) entry: Entry,
+    /// What to record as sent after it.
+    pub(crate) digest: Digest,
+    /// The live object's UID and generation.
+    pub(crate) live: Option<(String, i64)>,
+    pub(crate) is_autoscaled: bool,
+    /// Whether the object was written by another tool, which must give up its fields.
+    pub(crate) is_taken_over: bool,
+    /// Whether the write depends on the live object's content, and so must read it first.
+    pub(crate) reads_first: bool,
+}
+
+impl Step {
+    pub(crate) fn writes(&self) -> bool {
+        self.change.action != Action::Unchanged
+    }
+}
+
+/// An object that the release had and the app has not.
+#[derive(Debug)]
+pub(crate) struct Removal {
+    pub(crate) change: Change,
+    /// Absent if the release lets go of the object.
+    pub(crate) entry: Option<Entry>,
+    pub(crate) resource: Resource,
+    pub(crate) uid: String,
+    pub(crate) resource_version: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Terminating {
+    pub(crate) id: ObjectId,
+    pub(crate) resource: Resource,
+    pub(crate) uid: String,
+}
+
+type Index = HashMap<ObjectId, Entry>;

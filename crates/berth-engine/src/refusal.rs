@@ -1,0 +1,46 @@
+//! Turns the server's refusal of an object into messages that point at the manifest.
+
+use berth_cluster::Status;
+use berth_manifest::{Diagnostic, FieldPath, Object};
+
+use crate::redact::Redactor;
+
+pub(crate) fn explain(object: &Object, status: &Status, redactor: &Redactor) -> Vec<Diagnostic> {
+    let id = object.id();
+    let faults = field_faults(status);
+    if faults.is_empty() {
+        let problem = Diagnostic::new(format!("the cluster refuses {id}: {}", redactor.text(&status.message)));
+        return problem.at(object.name_place()).into();
+    }
+    let explain_fault = |(field, fault): (&str, &str)| {
+        let field = field.trim_start_matches('.');
+        let message = format!("{id} is not valid: {}", redactor.text(&format!("{field}: {}", readable(fault))));
+        Diagnostic::new(message).at(object.place(&FieldPath::from_server(field, object.body())))
+    };
+    faults.into_iter().map(explain_fault).collect()
+}
+
+/// Each field that the server names, with what is wrong with it.
+fn field_faults(status: &Status) -> Vec<(&str, &str)> {
+    if status.is_admission_denial() {
+        return Vec::new();
+    }
+    if let Some((_, faults)) = status.message.split_once("): ").filter(|_| status.is_schema_mismatch()) {
+        return faults.lines().filter_map(|line| line.trim().split_once(": ")).collect();
+    }
+    if let Some((_, faults)) = status.message.split_once("strict decoding error: ") {
+        let quoted = faults.split(", ").filter_map(|fault| fault.trim_end_matches('"').split_once(" \""));
+        return quoted.map(|(fault, field)| (field, fault)).collect();
+    }
+    let named = status.causes().iter().filter(|cause| status.code == 422 && !matches!(&*cause.field, "" | "<nil>"));
+    named.map(|cause| (cause.field.as_str(), cause.message.as_str())).collect()
+}
+
+/// Drops the Go syntax in which the server shows a value of the wrong type.
+fn readable(fault: &str) -> &str {
+    match fault.split_once(", got ") {
+        Some((expected, _)) if expected.starts_with("expected ") => expected,
+        _ if fault == "field not declared in schema" => "unknown field",
+        _ => fault,
+    }
+}

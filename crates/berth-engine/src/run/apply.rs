@@ -1,0 +1,192 @@
+//! Writes one object.
+
+use std::time::Duration;
+
+use berth_cluster::{Cluster, Deletion, FIELD_MANAGER, FieldOwner, Metadata, Partial, Resource, Write};
+use berth_manifest::{Diagnostic, ObjectId, ValueExt, kinds};
+use berth_state::{Entry, ReleaseId};
+use serde_json::{Value, json};
+
+use super::Run;
+use crate::annotations::{HELM_NAMESPACE, HELM_RELEASE, LAST_APPLIED};
+use crate::app::{App, Desired};
+use crate::plan::{Step, request};
+use crate::{Action, Engine, Error, Event, Plan, ownership, refusal};
+
+/// No object has this version, so an apply that demands it can only create.
+const CREATE_ONLY: &str = "1";
+
+/// With several API servers, a CRD can be established before each of them serves its kind.
+const NEW_KIND_RETRIES: u32 = 8;
+
+/// Field managers whose claims would keep a field alive after it is dropped from the manifest.
+const DEPLOY_TOOLS: [&str; 6] =
+    ["before-first-apply", "helm", "kapp", "kubectl", "kubectl-client-side-apply", "kubectl-create"];
+
+impl Run<'_> {
+    pub(super) async fn apply(&self, position: usize) -> Result<(), Error> {
+        let (desired, step) = (&self.app.objects[position], &self.plan.steps[position]);
+        if self.is_awaited[position] && desired.cleans_itself_up() {
+            // It can finish and vanish before a later watch would have seen it.
+            self.waiter.start_watching(&desired.resource, desired.id()).await?;
+        }
+        let applied = self.write(desired, step).await.map_err(|error| match error {
+            Error::Cluster(berth_cluster::Error::Status(status)) => {
+                Error::Failed(refusal::explain(&desired.object, &status, &self.engine.redactor))
+            }
+            other => other,
+        })?;
+        // A Job counts as sent once it has succeeded, so that the next deploy looks at one that has not.
+        let is_done = !(self.is_awaited[position] && desired.id().is(kinds::JOB));
+        self.update_entry(desired.id(), |entry| {
+            entry.uid = Some(applied.uid.clone());
+            entry.sent = is_done.then_some(step.digest);
+            entry.fields = ownership::fingerprint(&applied, step.is_autoscaled);
+        });
+        self.written.borrow_mut()[position] = Some((applied.uid, applied.generation));
+        self.engine.emit(Event::Applied { object: desired.id(), action: step.change.action });
+        Ok(())
+    }
+
+    async fn write(&self, desired: &Desired, step: &Step) -> Result<Metadata, Error> {
+        let applied = match &step.live {
+            None => self.create(desired).await?,
+            Some((uid, _)) if step.change.action == Action::Replace => {
+                self.delete_for_replacement(desired, uid).await?;
+                self.create(desired).await?
+            }
+            Some((uid, _)) => self.update(desired, step, uid).await?,
+        };
+        if applied.deletion_timestamp.is_some() {
+            return Err(failure(desired, "is being deleted by someone else"));
+        }
+        self.shed_former_owners(desired, applied, step.is_taken_over).await
+    }
+
+    async fn create(&self, desired: &Desired) -> Result<Metadata, Error> {
+        let mut retries = if desired.is_served { 0 } else { NEW_KIND_RETRIES };
+        loop {
+            match create_only(&self.cluster, desired, &self.plan.release).await {
+                Err(Error::Cluster(error)) if error.is_not_found() && retries > 0 => retries -= 1,
+                result => return result,
+            }
+            tokio::time::sleep(Duration::from_millis(10 << (NEW_KIND_RETRIES - retries))).await;
+        }
+    }
+
+    async fn update(&self, desired: &Desired, step: &Step, uid: &str) -> Result<Metadata, Error> {
+        // Read again, since an autoscaler may have acted while the plan waited for an answer.
+        let live =
+            if step.reads_first || step.is_autoscaled { self.cluster.get(desired.address()).await? } else { None };
+        let live = live.unwrap_or_default();
+        if let Some(key) = request::leaves_rolling_updates(desired, &live) {
+            let strategy = json!({"type": desired.body()["spec"][key]["type"], "rollingUpdate": null});
+            self.cluster
+                .merge::<Partial>(desired.address(), &json!({"metadata": {"uid": uid}, "spec": {key: strategy}}))
+                .await?;
+        }
+        let mut body = request::body(desired, &live, step.is_autoscaled).into_owned();
+        body["metadata"]["uid"] = uid.into();
+        Ok(self.cluster.apply::<Partial>(desired.address(), &body, Write::Real).await?.metadata)
+    }
+
+    async fn delete_for_replacement(&self, desired: &Desired, uid: &str) -> Result<(), Error> {
+        let live: Value = self.cluster.get(desired.address()).await?.unwrap_or_default();
+        let has_same_selector = live["spec"]["selector"] == desired.body()["spec"]["selector"];
+        let policy = match desired.id().group_kind() {
+            // Two runs of a Job must not overlap.
+            kinds::JOB if live["status"]["active"].count() > 0 => "Foreground",
+            // The new StatefulSet takes over the running pods.
+            kinds::STATEFUL_SET if has_same_selector && live["status"]["observedGeneration"].is_number() => "Orphan",
+            _ => "Background",
+        };
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": policy});
+        if self.cluster.delete(desired.address(), options).await? == Deletion::Terminating {
+            self.waiter.gone(&desired.resource, desired.id(), uid, false).await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves Berth the only deploy tool with a claim on the object. No value changes, so no pod restarts.
+    async fn shed_former_owners(
+        &self,
+        desired: &Desired,
+        mut live: Metadata,
+        is_taken_over: bool,
+    ) -> Result<Metadata, Error> {
+        while has_former_owners(&live, is_taken_over) {
+            let remaining: Vec<_> =
+                live.managed_fields.iter().filter(|owner| !is_former(owner, is_taken_over)).collect();
+            let patch = json!({"metadata": {
+                "resourceVersion": live.resource_version,
+                "managedFields": remaining,
+                "annotations": {LAST_APPLIED: null, HELM_RELEASE: null, HELM_NAMESPACE: null},
+            }});
+            match self.cluster.merge::<Partial>(desired.address(), &patch).await {
+                Ok(reply) => return Ok(reply.metadata),
+                Err(error) if error.is_conflict() => {
+                    live = self.cluster.metadata(desired.address()).await?.unwrap_or_default()
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(live)
+    }
+}
+
+pub(crate) fn has_former_owners(live: &Metadata, is_taken_over: bool) -> bool {
+    live.managed_fields.iter().any(|owner| is_former(owner, is_taken_over))
+        || is_taken_over && live.annotation(HELM_RELEASE).is_some()
+}
+
+/// Berth's own plain patches count too.
+fn is_former(owner: &FieldOwner, is_taken_over: bool) -> bool {
+    let is_own_patch = owner.manager == FIELD_MANAGER && owner.operation == "Update";
+    owner.subresource.is_empty() && (is_own_patch || is_taken_over && DEPLOY_TOOLS.contains(&owner.manager.as_str()))
+}
+
+/// Never overwrites an object that someone else has created since the plan.
+async fn create_only(cluster: &Cluster, desired: &Desired, release: &ReleaseId) -> Result<Metadata, Error> {
+    let mut body = desired.body().clone();
+    body["metadata"]["resourceVersion"] = CREATE_ONLY.into();
+    let conflict = match cluster.apply::<Partial>(desired.address(), &body, Write::Real).await {
+        Err(error) if error.is_conflict() => error,
+        reply => return Ok(reply?.metadata),
+    };
+    let live = cluster.metadata(desired.address()).await?.ok_or(conflict)?;
+    match ownership::Owner::barring_write(&live, release, None) {
+        Some(owner) => Err(failure(desired, &format!("was created by {owner} after the plan was made"))),
+        // The reply to an earlier attempt was lost.
+        None => Ok(cluster.apply::<Partial>(desired.address(), desired.body(), Write::Real).await?.metadata),
+    }
+}
+
+fn failure(desired: &Desired, what: &str) -> Error {
+    Error::Failed(Diagnostic::new(format!("{} {what}", desired.id())).at(desired.object.name_place()).into())
+}
+
+/// Creates the namespace that the lock and the record need, and those that the user asked for.
+///
+/// These are the only writes before the intent is recorded. Their labels let the next run recognise them.
+pub(super) async fn create_namespaces(engine: &Engine, app: &App, plan: &mut Plan) -> Result<Vec<Entry>, Error> {
+    let own = app.position(&ObjectId::new(kinds::NAMESPACE, "", engine.store.namespace()));
+    if let Some(position) = own.filter(|position| plan.steps[*position].live.is_none()) {
+        let created = create_only(&engine.cluster, &app.objects[position], &plan.release).await?;
+        plan.steps[position].live = Some((created.uid, created.generation));
+    }
+    let (resource, mut entries) = (Resource::built_in(kinds::NAMESPACE), Vec::new());
+    for id in plan.new_namespaces.iter().map(|change| &change.object) {
+        let labels: Value = plan.release.labels().into_iter().collect();
+        let metadata = json!({"name": id.name, "labels": labels, "resourceVersion": CREATE_ONLY});
+        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        match engine.cluster.apply::<Partial>(resource.of(id), &body, Write::Real).await {
+            Ok(created) => {
+                entries.push(Entry { uid: Some(created.metadata.uid), kept: true, ..Entry::new(id.clone(), "v1", 0) })
+            }
+            Err(error) if error.is_conflict() => {}
+            Err(error) => return Err(error.into()),
+        }
+        engine.emit(Event::Applied { object: id, action: Action::Create });
+    }
+    Ok(entries)
+}

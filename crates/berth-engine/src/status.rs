@@ -1,0 +1,109 @@
+//! How a release is doing now.
+
+use berth_manifest::{Diagnostic, ObjectId, kinds};
+use berth_state::{Entry, Holder, Lock, ReleaseId, Revision, Stored};
+use futures::future::try_join_all;
+use futures::{TryFutureExt, try_join};
+use serde::Serialize;
+
+use crate::live::{Live, LiveObject};
+use crate::ownership::{self, Owner};
+use crate::wait::readiness::{self, Readiness};
+use crate::wait::{Target, Waiter};
+use crate::{Drift, Editor, Engine, Error};
+
+#[derive(Debug)]
+pub struct ReleaseStatus {
+    pub release: ReleaseId,
+    pub revision: Revision,
+    pub lock: Option<Holder>,
+    pub objects: Vec<ObjectStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ObjectStatus {
+    pub object: ObjectId,
+    pub health: Health,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ready,
+    Pending,
+    Failed,
+    Missing,
+    /// No longer in the manifests, and left because it holds data.
+    Kept,
+}
+
+impl Engine {
+    pub async fn status(&self) -> Result<ReleaseStatus, Error> {
+        self.interruptible(async {
+            let (stored, lock) = try_join!(self.store.head(), Lock::holder(&self.store))?;
+            self.replanning(stored, async |stored| self.status_at(stored, lock.clone()).await).await
+        })
+        .await
+    }
+
+    async fn status_at(&self, stored: Option<Stored>, lock: Option<Holder>) -> Result<ReleaseStatus, Error> {
+        let release = self.store.release().clone();
+        let Some(stored) = stored else {
+            let problem = Diagnostic::new(format!("there is no release {release} in {}", self.cluster.name()));
+            return Err(Error::Input(problem.hint("`berth list --all-namespaces` shows those that there are").into()));
+        };
+        let index = self.store.index(&stored).await?;
+        let mut live = Live::default();
+        let wanted = index.iter().map(|entry| (&entry.id, entry.version.as_str()));
+        live.observe(&self.cluster, Some(&release.selector()), wanted).await?;
+        let waiter = Waiter::new(self, index.iter().map(|entry| &entry.id));
+        let all = try_join_all(index.iter().map(|entry| self.object_status(&waiter, entry, live.get(&entry.id))));
+        let objects = waiter.within_timeout(all.err_into()).await?;
+        Ok(ReleaseStatus { release, revision: stored.head.latest, lock, objects })
+    }
+
+    async fn object_status(
+        &self,
+        waiter: &Waiter<'_>,
+        entry: &Entry,
+        live: Option<&LiveObject>,
+    ) -> Result<ObjectStatus, Error> {
+        let status = |health, reason, drift| ObjectStatus { object: entry.id.clone(), health, reason, drift };
+        let Some(LiveObject { resource, metadata }) = live else {
+            return Ok(match entry.sent {
+                Some(_) if entry.id.is(kinds::JOB) => {
+                    status(Health::Missing, Some("cleaned up, or deleted".into()), None)
+                }
+                sent => status(Health::Missing, None, sent.map(|_| Drift::Deleted)),
+            });
+        };
+        if let Some(owner) = Owner::barring_write(metadata, self.store.release(), Some(entry)) {
+            return Ok(status(Health::Missing, Some(format!("it belongs to {owner}")), None));
+        }
+        if entry.kept {
+            return Ok(status(Health::Kept, None, None));
+        }
+        // The record does not say whether an autoscaler had the replica count, so either fingerprint will do.
+        let is_untouched =
+            [false, true].iter().any(|autoscaled| ownership::fingerprint(metadata, *autoscaled) == entry.fields);
+        let drift =
+            (entry.fields.is_some() && !is_untouched).then(|| Drift::Edited { by: Editor::since_last_apply(metadata) });
+        let target = Target { resource, id: &entry.id, uid: &metadata.uid, generation: metadata.generation };
+        let readiness = if readiness::applies_to(entry.id.group_kind(), None) {
+            waiter.glance(&target).await?
+        } else {
+            Some(Readiness::Ready)
+        };
+        Ok(match readiness {
+            Some(Readiness::Ready) => status(Health::Ready, None, drift),
+            Some(Readiness::Silent) => status(Health::Ready, Some("no controller has reported on it".into()), drift),
+            Some(Readiness::Pending(reason)) => status(Health::Pending, Some(reason), drift),
+            Some(Readiness::Failed(reason)) => status(Health::Failed, Some(reason), drift),
+            None => status(Health::Missing, None, drift),
+        })
+    }
+}

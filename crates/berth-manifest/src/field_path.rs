@@ -1,0 +1,130 @@
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::ValueExt;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+/// The way from a document's root to one of its values.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct FieldPath(Vec<Step>);
+
+impl FieldPath {
+    pub fn root() -> Self {
+        Self::default()
+    }
+
+    pub fn of(keys: &[&str]) -> Self {
+        Self(keys.iter().map(|key| Step::Key((*key).to_owned())).collect())
+    }
+
+    #[must_use]
+    pub fn key(&self, key: &str) -> Self {
+        self.join(&Self::of(&[key]))
+    }
+
+    #[must_use]
+    pub fn index(&self, index: usize) -> Self {
+        self.join(&Self(vec![Step::Index(index)]))
+    }
+
+    #[must_use]
+    pub fn join(&self, rest: &Self) -> Self {
+        Self([self.steps(), rest.steps()].concat())
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.0
+    }
+
+    /// The value at this path, or null.
+    pub fn get<'a>(&self, root: &'a Value) -> &'a Value {
+        self.0.iter().fold(root, |value, step| match step {
+            Step::Key(key) => &value[key],
+            Step::Index(index) => &value[index],
+        })
+    }
+
+    /// Follows a path as the API server writes it, for as long as `root` has it.
+    ///
+    /// The server does not escape dots in keys, so the text can only be split with the object at hand. Its forms are
+    /// `spec.ports[0].name`, `data[a.b]` and `.spec.containers[name="web"].image`.
+    pub fn from_server(text: &str, root: &Value) -> Self {
+        let mut steps = Vec::new();
+        let (mut rest, mut value) = (text, root);
+        while let Some((step, child, after)) = next_step(rest.trim_start_matches('.'), value) {
+            steps.push(step);
+            (rest, value) = (after, child);
+        }
+        Self(steps)
+    }
+}
+
+fn next_step<'t, 'v>(text: &'t str, value: &'v Value) -> Option<(Step, &'v Value, &'t str)> {
+    let Some(bracketed) = text.strip_prefix('[') else {
+        return value
+            .entries()
+            .filter_map(|(key, child)| Some((key, child, text.strip_prefix(key.as_str())?)))
+            .filter(|(_, _, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
+            .max_by_key(|(key, ..)| key.len())
+            .map(|(key, child, rest)| (Step::Key(key.clone()), child, rest));
+    };
+    let (inside, rest) = bracketed.split_once(']')?;
+    if value.is_object() {
+        return Some((Step::Key(inside.to_owned()), value.get(inside)?, rest));
+    }
+    let index = inside.parse().ok().or_else(|| value.items().iter().position(|item| has_keys(item, inside)))?;
+    Some((Step::Index(index), value.get(index)?, rest))
+}
+
+/// Whether a list item fits `port=80,protocol="TCP"`. A key that the item leaves to its default fits.
+fn has_keys(item: &Value, keys: &str) -> bool {
+    keys.split(',').filter_map(|pair| pair.split_once('=')).all(|(key, json)| {
+        item.get(key).is_none_or(|given| serde_json::from_str::<Value>(json).is_ok_and(|wanted| wanted == *given))
+    })
+}
+
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, step) in self.0.iter().enumerate() {
+            match step {
+                Step::Index(index) => write!(f, "[{index}]")?,
+                Step::Key(key) if key.contains(['.', '[', ' ']) => write!(f, "[{key:?}]")?,
+                Step::Key(key) if position == 0 => f.write_str(key)?,
+                Step::Key(key) => write!(f, ".{key}")?,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn follows_each_form_that_the_server_writes() {
+        let root = json!({
+            "data": {"a": "1", "a.b": "2"},
+            "spec": {"containers": [{"name": "one"}, {"name": "two", "ports": [{"port": 80}, {"port": 81}]}]},
+        });
+        for (text, expected) in [
+            ("data[a.b]", r#"data["a.b"]"#),
+            (".data.a.b", r#"data["a.b"]"#),
+            ("spec.containers[1].name", "spec.containers[1].name"),
+            (r#".spec.containers[name="two"].ports[port=81,protocol="TCP"]"#, "spec.containers[1].ports[1]"),
+            ("spec.containers[0].image", "spec.containers[0]"),
+            ("spec.containers[7].name", "spec.containers"),
+            ("status", ""),
+        ] {
+            assert_eq!(FieldPath::from_server(text, &root).to_string(), expected, "{text}");
+        }
+    }
+}

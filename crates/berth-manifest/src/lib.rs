@@ -1,0 +1,23 @@
+//! Kubernetes objects as users write them.
+//!
+//! A [`Source`] is split into documents, and each document becomes one or more [`Object`]s. An object is untyped
+//! JSON, so unknown fields survive, and can name the [`Place`] of any of its values for a [`Diagnostic`].
+
+mod diagnostic;
+mod digest;
+mod field_path;
+pub mod kinds;
+mod object;
+pub mod pod;
+mod read;
+mod source;
+mod value;
+pub mod yaml;
+
+pub use diagnostic::{Diagnostic, closest};
+pub use digest::Digest;
+pub use field_path::{FieldPath, Step};
+pub use object::{GroupKind, Object, ObjectId, find_duplicates};
+pub use read::read_objects;
+pub use source::{Excerpt, MAX_SOURCE_BYTES, Origin, Place, Source};
+pub use value::ValueExt;

@@ -1,0 +1,57 @@
+use serde_json::{Map, Value};
+
+/// Reads untyped JSON that may have any shape: a missing or mistyped value is empty.
+pub trait ValueExt {
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// The integer, or 0: Kubernetes leaves out counts that are zero.
+    fn count(&self) -> i64;
+    /// The mapping under `key`, created if it is absent or null. `None` if either value is of another type.
+    fn child_map(&mut self, key: &str) -> Option<&mut Map<String, Value>>;
+    /// Removes `key` from the mapping at a JSON pointer.
+    fn remove_at(&mut self, pointer: &str, key: &str) -> Option<Value>;
+    /// The type's name in a message, such as "a list".
+    fn type_name(&self) -> &'static str;
+}
+
+impl ValueExt for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.as_object().into_iter().flatten()
+    }
+
+    fn count(&self) -> i64 {
+        self.as_i64().unwrap_or_default()
+    }
+
+    fn child_map(&mut self, key: &str) -> Option<&mut Map<String, Value>> {
+        let child = self.as_object_mut()?.entry(key).or_insert(Value::Null);
+        if child.is_null() {
+            *child = Value::Object(Map::new());
+        }
+        child.as_object_mut()
+    }
+
+    fn remove_at(&mut self, pointer: &str, key: &str) -> Option<Value> {
+        self.pointer_mut(pointer)?.as_object_mut()?.remove(key)
+    }
+
+    fn type_name(&self) -> &'static str {
+        match self {
+            Value::Null => "empty",
+            Value::Bool(_) => "a boolean",
+            Value::Number(_) => "a number",
+            Value::String(_) => "a string",
+            Value::Array(_) => "a list",
+            Value::Object(_) => "a mapping",
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Cuts a list of JSON values into pieces that each fit in a Secret.
+
+use std::io;
+
+use berth_manifest::{Digest, ObjectId};
+use serde::Serialize;
+
+/// Before compression. The rest of a Secret's 1 MiB covers data that compression makes larger.
+const MAX_BYTES: usize = 1000 << 10;
+
+/// Objects in a chunk, on average. Bodies are rarely read, and the index on every run.
+pub(crate) const BODIES_PER_CHUNK: u32 = 256;
+pub(crate) const ENTRIES_PER_CHUNK: u32 = 1024;
+
+pub(crate) struct Chunk {
+    pub(crate) digest: Digest,
+    bytes: Vec<u8>,
+}
+
+impl Chunk {
+    fn new(bytes: Vec<u8>) -> Self {
+        Self { digest: Digest::of(&bytes), bytes }
+    }
+
+    pub(crate) fn compress(&self) -> io::Result<Vec<u8>> {
+        zstd::bulk::compress(&self.bytes, 1)
+    }
+}
+
+/// The content of the chunk named `digest`, unless `compressed` is something else.
+pub(crate) fn decompress(digest: Digest, compressed: &[u8]) -> Option<Vec<u8>> {
+    zstd::bulk::decompress(compressed, MAX_BYTES).ok().filter(|bytes| Digest::of(bytes) == digest)
+}
+
+/// Writes one JSON line for each value, sorted by identity.
+///
+/// Chunks end after objects picked by their names, so changing, adding or removing one object leaves the other chunks
+/// as they were.
+pub(crate) fn pack<T: Serialize>(mut values: Vec<(&ObjectId, T)>, per_chunk: u32) -> io::Result<Vec<Chunk>> {
+    values.sort_unstable_by_key(|(id, _)| *id);
+    let (mut chunks, mut pending) = (Vec::new(), Vec::new());
+    for (position, (id, value)) in values.iter().enumerate() {
+        serde_json::to_writer(&mut pending, value)?;
+        pending.push(b'\n');
+        if position + 1 == values.len() || Digest::of(id.to_string()).is_one_in(per_chunk) {
+            chunks.extend(pending.chunks(MAX_BYTES).map(|piece| Chunk::new(piece.to_vec())));
+            pending.clear();
+        }
+    }
+    Ok(chunks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn packed(values: &[(ObjectId, String)]) -> Vec<Chunk> {
+        pack(values.iter().map(|(id, value)| (id, value)).collect(), BODIES_PER_CHUNK).unwrap()
+    }
+
+    fn id(number: usize) -> ObjectId {
+        ObjectId::new(("", "ConfigMap"), "default", &number.to_string())
+    }
+
+    #[test]
+    fn one_change_alters_one_chunk() {
+        let mut values: Vec<_> = (0..3000).map(|number| (id(number), format!("value {number}"))).collect();
+        let before = packed(&values);
+        values[1234].1.push('!');
+        values.reverse();
+        let after = packed(&values);
+        assert!(after.len() > 4);
+        assert_eq!(after.iter().filter(|new| before.iter().all(|old| old.digest != new.digest)).count(), 1);
+    }
+
+    #[test]
+    fn a_large_value_spans_chunks_that_each_fit_a_secret() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let text: String = std::iter::repeat_with(|| random.char(..)).take(700_000).collect();
+        let mut joined = Vec::new();
+        for chunk in packed(&[(id(0), text.clone())]) {
+            let compressed = chunk.compress().unwrap();
+            assert!(compressed.len() < 1 << 20);
+            joined.extend(decompress(chunk.digest, &compressed).unwrap());
+        }
+        assert_eq!(serde_json::from_slice::<String>(&joined).unwrap(), text);
+    }
+
+    #[test]
+    fn other_or_oversized_content_is_refused() {
+        let chunk = Chunk::new(b"{}\n".to_vec());
+        assert_eq!(decompress(Digest::of("other"), &chunk.compress().unwrap()), None);
+        let bomb = Chunk::new(vec![0; MAX_BYTES + 1]);
+        assert_eq!(decompress(bomb.digest, &bomb.compress().unwrap()), None);
+    }
+}

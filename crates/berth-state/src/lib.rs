@@ -1,0 +1,30 @@
+//! What Berth remembers about a release, kept in the cluster.
+//!
+//! ```text
+//! head Secret ─► revisions ─► body chunks     what each deploy sent
+//!             └► index chunks                 one entry for each object that the release may own
+//! ```
+//!
+//! Chunks are immutable and named by their content. They are written first, and one compare-and-swap of the head then
+//! switches readers from the old state to the new. A Lease keeps writers apart. `docs/releases.md` has the format.
+
+mod chunk;
+mod error;
+mod lock;
+mod record;
+mod release_id;
+mod store;
+mod writer;
+
+pub use error::Error;
+pub use lock::{Holder, Lock, LockOptions};
+pub use record::{Counts, Entry, Head, Operation, Outcome, Revision};
+pub use release_id::{NAME_LABEL, NAMESPACE_LABEL, ReleaseId};
+pub use store::{Store, Stored};
+pub use writer::Writer;
+
+/// Who is running this process, as `user@host`.
+fn whoami() -> String {
+    let or_unknown = |name: Result<String, _>| name.unwrap_or_else(|_| "unknown".to_owned());
+    format!("{}@{}", or_unknown(whoami::username()), or_unknown(whoami::hostname()))
+}

@@ -1,0 +1,269 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_cluster::ConnectOptions;
+use clap::{Args, Parser, Subcommand};
+use humantime::parse_duration;
+
+/// Deploys applications to Kubernetes
+#[derive(Parser)]
+#[command(name = "berth", version, max_term_width = 110)]
+#[command(after_help = "Exit codes: 0 done, 1 failed, 2 bad input, 3 refused, 4 changes found by `plan --exit-code`")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print one JSON event a line to standard output
+    #[arg(long, global = true, help_heading = "Output")]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Plan, confirm, apply, wait, prune and record
+    #[command(after_help = "Example:\n  berth deploy k8s/ --name shop -n shop --create-namespace")]
+    Deploy(Deploy),
+    /// Show what a deploy would change, without writing to the cluster
+    #[command(after_help = "Example:\n  berth plan k8s/ --name shop --exit-code")]
+    Plan(Plan),
+    /// Print the objects, without a cluster
+    #[command(after_help = "Example:\n  berth render 'k8s/**/*.yaml' --output all.yaml")]
+    Render(Render),
+    /// Delete a release's objects, except those that hold data
+    #[command(after_help = "Example:\n  berth delete --name shop -n shop")]
+    Delete(Delete),
+    /// Show whether a release's objects are ready, and which have drifted
+    #[command(after_help = "Example:\n  berth status --name shop -n shop")]
+    Status(Release),
+    /// List releases
+    #[command(after_help = "Example:\n  berth list --all-namespaces")]
+    List(List),
+    /// Manage a local cluster in which containers do not run
+    #[command(subcommand)]
+    Sandbox(Sandbox),
+}
+
+#[derive(Args)]
+pub(crate) struct Deploy {
+    #[command(flatten)]
+    pub(crate) input: Input,
+    #[command(flatten)]
+    pub(crate) planning: Planning,
+    #[command(flatten)]
+    pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Args)]
+pub(crate) struct Plan {
+    #[command(flatten)]
+    pub(crate) input: Input,
+    /// Exit with 4 if any object would change
+    #[arg(long)]
+    pub(crate) exit_code: bool,
+    #[command(flatten)]
+    pub(crate) planning: Planning,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Args)]
+pub(crate) struct Render {
+    #[command(flatten)]
+    pub(crate) input: Input,
+    /// Give this namespace to the objects that need one and have none
+    #[arg(short, long)]
+    pub(crate) namespace: Option<String>,
+    /// Write to this file, which only its owner can read
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Delete {
+    /// Delete claims, volumes, Namespaces and CRDs too
+    #[arg(long)]
+    pub(crate) delete_data: bool,
+    #[command(flatten)]
+    pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Args)]
+pub(crate) struct List {
+    /// The namespace to look in [default: the context's]
+    #[arg(short, long)]
+    pub(crate) namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub(crate) all_namespaces: bool,
+    /// Include deleted releases that have kept data
+    #[arg(long)]
+    pub(crate) deleted: bool,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Sandbox {
+    /// Start the sandbox, downloading its programs if they are missing
+    Up(SandboxSettings),
+    /// Stop the sandbox and delete everything in it
+    Down,
+    /// Say whether the sandbox is running
+    Status,
+    /// Print the sandbox's kubeconfig
+    #[command(after_help = "Example:\n  export KUBECONFIG=$(berth sandbox kubeconfig --path)")]
+    Kubeconfig {
+        /// Print the file's path instead
+        #[arg(long)]
+        path: bool,
+    },
+    #[command(hide = true)]
+    Supervise(SandboxSettings),
+}
+
+#[derive(Args, Default)]
+pub(crate) struct SandboxSettings {
+    /// Log each request to audit.log in the sandbox's folder
+    #[arg(long)]
+    pub(crate) audit: bool,
+    /// Run only etcd and the API server, so that nothing ever becomes ready
+    #[arg(long)]
+    pub(crate) api_only: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Input {
+    /// Manifest files, folders or globs, or - for standard input
+    #[arg(value_name = "PATH", required = true)]
+    pub(crate) paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Release {
+    /// The release's name
+    #[arg(long, env = "BERTH_NAME", help_heading = "Release")]
+    pub(crate) name: Option<String>,
+    /// The release's namespace, and that of objects which name none [default: the context's]
+    #[arg(short, long, help_heading = "Release")]
+    pub(crate) namespace: Option<String>,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Args)]
+pub(crate) struct Planning {
+    /// Take over objects that exist and belong to something else
+    #[arg(long)]
+    pub(crate) adopt: bool,
+    /// Create the namespaces that are needed and missing
+    #[arg(long)]
+    pub(crate) create_namespace: bool,
+    /// Prune claims, volumes, Namespaces and CRDs too
+    #[arg(long)]
+    pub(crate) delete_data: bool,
+    /// Do not have the server try new objects before the first write
+    #[arg(long)]
+    pub(crate) no_preflight: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Running {
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// Do not wait for objects to become ready or to go away
+    #[arg(long)]
+    pub(crate) no_wait: bool,
+    /// Give up if writing and waiting take longer
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    pub(crate) timeout: Duration,
+    /// Wait this long for another run to release the lock
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    pub(crate) lock_timeout: Duration,
+    /// Seconds for which the lock outlives a killed run
+    #[arg(long, env = "BERTH_LEASE_SECONDS", hide = true, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    pub(crate) lease_seconds: Option<u64>,
+}
+
+/// Bounded, so that adding it to the time cannot overflow.
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    parse_duration(text).map(|duration| duration.min(Duration::from_secs(u32::MAX.into())))
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// Use the sandbox, and start it if it is not running
+    #[arg(long, conflicts_with_all = ["kubeconfig", "context", "cluster", "user", "server"])]
+    pub(crate) sandbox: bool,
+    /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The kubeconfig's cluster to use
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The kubeconfig's user to use
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// The API server's address
+    #[arg(short, long, value_name = "URL")]
+    server: Option<String>,
+    /// A bearer token
+    #[arg(long, env = "BERTH_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The certificates that the server's must lead to
+    #[arg(long, value_name = "FILE", hide_short_help = true)]
+    certificate_authority: Option<String>,
+    /// A client certificate
+    #[arg(long, value_name = "FILE", hide_short_help = true)]
+    client_certificate: Option<String>,
+    /// The client certificate's key
+    #[arg(long, value_name = "FILE", hide_short_help = true)]
+    client_key: Option<String>,
+    /// Accept any server certificate
+    #[arg(long, hide_short_help = true, conflicts_with = "certificate_authority")]
+    insecure_skip_tls_verify: bool,
+    /// The name that the server's certificate must have
+    #[arg(long, value_name = "NAME", hide_short_help = true)]
+    tls_server_name: Option<String>,
+    /// A user to act as
+    #[arg(long = "as", value_name = "USER")]
+    impersonate: Option<String>,
+    /// A group to act as; may be repeated
+    #[arg(long = "as-group", value_name = "GROUP", hide_short_help = true)]
+    impersonate_groups: Vec<String>,
+    /// A UID to act as
+    #[arg(long = "as-uid", value_name = "UID", hide_short_help = true)]
+    impersonate_uid: Option<String>,
+    /// Retry a request that has had no reply for this long [default: 70s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, hide_short_help = true)]
+    request_timeout: Option<Duration>,
+}
+
+impl From<Connection> for ConnectOptions {
+    fn from(flags: Connection) -> Self {
+        Self {
+            kubeconfig: flags.kubeconfig,
+            context: flags.context,
+            cluster: flags.cluster,
+            user: flags.user,
+            server: flags.server,
+            token: flags.token,
+            certificate_authority: flags.certificate_authority,
+            client_certificate: flags.client_certificate,
+            client_key: flags.client_key,
+            insecure_skip_tls_verify: flags.insecure_skip_tls_verify,
+            tls_server_name: flags.tls_server_name,
+            impersonate: flags.impersonate,
+            impersonate_groups: flags.impersonate_groups,
+            impersonate_uid: flags.impersonate_uid,
+            request_timeout: flags.request_timeout,
+        }
+    }
+}

@@ -1,0 +1,41 @@
+mod confirm;
+mod release;
+mod render;
+mod sandbox;
+
+use berth_cluster::{Cluster, ConnectOptions};
+use berth_manifest::{Diagnostic, Object};
+
+use crate::args::{Command, Connection, Input};
+use crate::failure::{Exit, Failure};
+use crate::output::Printer;
+
+pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Failure> {
+    match command {
+        Command::Deploy(args) => release::deploy(args, printer).await?,
+        Command::Plan(args) => return release::plan(args, printer).await,
+        Command::Render(args) => render::render(args, printer).await?,
+        Command::Delete(args) => release::delete(args, printer).await?,
+        Command::Status(args) => release::status(args, printer).await?,
+        Command::List(args) => release::list(args, printer).await?,
+        Command::Sandbox(command) => return sandbox::run(command, printer).await,
+    }
+    Ok(Exit::Done)
+}
+
+/// Starts reading at once, on another thread.
+fn read(input: Input) -> impl Future<Output = Result<Vec<Object>, Vec<Diagnostic>>> {
+    let reading = tokio::task::spawn_blocking(move || berth_project::read(&input.paths));
+    async {
+        reading.await.unwrap_or_else(|error| Err(Diagnostic::new(format!("cannot read the manifests: {error}")).into()))
+    }
+}
+
+async fn connect(connection: Connection, printer: &Printer) -> Result<Cluster, Failure> {
+    let uses_sandbox = connection.sandbox;
+    let mut options = ConnectOptions::from(connection);
+    if uses_sandbox {
+        options.kubeconfig = Some(sandbox::start(&Default::default(), printer).await?.kubeconfig());
+    }
+    Ok(Cluster::new(&options)?)
+}

@@ -1,0 +1,160 @@
+//! Everything that Berth prints. Data goes to standard output, and progress and errors to standard error.
+
+mod diagnostic;
+mod plan;
+mod progress;
+mod report;
+mod style;
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use berth_engine::{Action, Event, Plan, ReleaseStatus, Summary};
+use berth_state::Head;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::diagnostic::Severity;
+use self::progress::Progress;
+use crate::failure::{Exit, Failure};
+
+#[derive(Clone)]
+pub(crate) struct Printer {
+    json: bool,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    progress: Progress,
+    /// The server repeats a dry run's warnings for the write.
+    warned: HashSet<String>,
+    stdout_error: Option<io::Error>,
+}
+
+impl Printer {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json, state: Arc::default() }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Writes to standard output as it is.
+    pub(crate) fn data(&self, text: &str) {
+        self.note_failure(io::stdout().write_all(text.as_bytes()));
+    }
+
+    /// A command's result, in the form that was asked for. `text` may be styled.
+    pub(crate) fn result(&self, event: &Value, text: &str) {
+        self.results(std::slice::from_ref(event), || text.to_owned());
+    }
+
+    fn results(&self, events: impl IntoIterator<Item: Serialize>, text: impl FnOnce() -> String) {
+        self.state().progress.clear();
+        if self.json {
+            self.json_lines(events)
+        } else {
+            self.note_failure(anstream::stdout().write_all(text().as_bytes()))
+        }
+    }
+
+    fn json_lines(&self, events: impl IntoIterator<Item: Serialize>) {
+        let lines = events.into_iter().filter_map(|event| serde_json::to_string(&event).ok());
+        self.data(&lines.map(|line| line + "\n").collect::<String>());
+    }
+
+    /// A reader that has stopped reading is no failure, and must not cut a deploy short.
+    fn note_failure(&self, written: io::Result<()>) {
+        if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            self.state().stdout_error.get_or_insert(error);
+        }
+    }
+
+    pub(crate) fn check_stdout(&self) -> Result<(), Failure> {
+        self.note_failure(io::stdout().flush());
+        self.state()
+            .stdout_error
+            .take()
+            .map_or(Ok(()), |error| Err(Failure::runtime(format!("cannot write the output: {error}"))))
+    }
+
+    pub(crate) fn event(&self, event: &Event<'_>) {
+        if let Event::Warning(warning) = event
+            && !self.state().warned.insert(warning.to_string())
+        {
+            return;
+        }
+        match event {
+            Event::Plan(plan) if self.json => self.plan(plan),
+            _ if self.json => self.json_lines([event]),
+            Event::Plan(plan) if plan.counts.writes() + plan.counts.keep == 0 => {}
+            Event::Plan(plan) => self.state().progress.print(&plan::render(plan)),
+            Event::Warning(warning) => self.state().progress.print(&diagnostic::render(Severity::Warning, warning)),
+            Event::Note { message } => self.state().progress.print(&style::note(message)),
+            _ => self.state().progress.advance(event),
+        }
+    }
+
+    pub(crate) fn note(&self, message: &str) {
+        self.event(&Event::Note { message });
+    }
+
+    pub(crate) fn prompt(&self, question: &str) {
+        let progress = &mut self.state().progress;
+        progress.clear();
+        progress.print(question);
+    }
+
+    pub(crate) fn download(&self, file: &str, received: u64, total: u64) {
+        self.state().progress.download(file, received, total);
+    }
+
+    pub(crate) fn plan(&self, plan: &Plan) {
+        let changes =
+            plan.changes().filter(|change| change.action != Action::Unchanged).map(|change| tagged("change", change));
+        self.results(changes.chain([json!(Event::Plan(plan))]), || plan::render(plan));
+    }
+
+    pub(crate) fn summary(&self, summary: &Summary, elapsed: Duration) {
+        self.result(&tagged("done", summary), &report::summary(summary, elapsed));
+    }
+
+    pub(crate) fn status(&self, status: &ReleaseStatus) {
+        let mut release = report::release_event(&status.release, &status.revision);
+        release["lock"] = json!(status.lock);
+        let objects = status.objects.iter().map(|object| tagged("status", object));
+        self.results([release].into_iter().chain(objects), || report::status(status));
+    }
+
+    pub(crate) fn releases(&self, heads: &[Head]) {
+        self.results(heads.iter().map(|head| report::release_event(&head.release, &head.latest)), || {
+            report::releases(heads)
+        });
+    }
+
+    pub(crate) fn failure(&self, failure: &Failure) -> Exit {
+        if self.json {
+            self.json_lines(failure.problems.iter().map(|problem| tagged("error", problem)));
+            self.json_lines([json!({"event": "failed", "exit": failure.exit as u8})]);
+        }
+        let progress = &mut self.state().progress;
+        progress.clear();
+        let rendered = failure.problems.iter().map(|problem| diagnostic::render(Severity::Error, problem));
+        progress.print(&rendered.collect::<Vec<_>>().join("\n"));
+        failure.exit
+    }
+}
+
+fn tagged(event: &str, fields: &impl Serialize) -> Value {
+    let mut value = json!(fields);
+    value["event"] = event.into();
+    value
+}

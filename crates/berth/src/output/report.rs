@@ -1,0 +1,94 @@
+//! The results of `deploy`, `delete`, `status` and `list`, as text.
+
+use std::time::Duration;
+
+use berth_engine::{Health, ReleaseStatus, Summary};
+use berth_state::{Counts, Head, Outcome, ReleaseId, Revision};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, count, paint, plain};
+
+pub(super) fn summary(summary: &Summary, elapsed: Duration) -> String {
+    let (release, seconds) = (paint(BOLD, &summary.release), format!("{:.2} s", elapsed.as_secs_f64()));
+    let Some(revision) = summary.revision else {
+        return format!("There is no release {release}, so nothing was deleted.\n");
+    };
+    let Counts { create, update, replace, delete, keep, unchanged } = summary.counts;
+    let all = [
+        (create, "created"),
+        (update, "updated"),
+        (replace, "replaced"),
+        (delete, "deleted"),
+        (keep, "kept"),
+        (unchanged, "unchanged"),
+    ];
+    let totals =
+        all.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).join(", ");
+    let totals = if totals.is_empty() { "no objects".to_owned() } else { totals };
+    let mut text = match summary.outcome {
+        Outcome::Deleted => format!("{} {release} in {seconds}: {totals}\n", paint(GREEN, "Deleted")),
+        _ if !summary.changed => {
+            format!("{} {release} at revision {revision}: {totals}\n", paint(GREEN, "No changes to"))
+        }
+        Outcome::Applied => format!(
+            "{} {release} revision {revision} in {seconds}, without waiting: {totals}\n",
+            paint(GREEN, "Applied")
+        ),
+        _ => format!("{} {release} revision {revision} in {seconds}: {totals}\n", paint(GREEN, "Deployed")),
+    };
+    if !summary.record.is_empty() {
+        text += "Also kept, as the list from which `berth delete --delete-data` works:\n";
+        text += &summary.record.iter().map(|secret| format!("  {secret}\n")).join("");
+    }
+    text
+}
+
+pub(super) fn release_event(release: &ReleaseId, revision: &Revision) -> Value {
+    json!({
+        "event": "release",
+        "release": release,
+        "revision": revision.number,
+        "outcome": revision.outcome,
+        "by": revision.by,
+        "started": revision.started,
+        "counts": revision.counts,
+    })
+}
+
+pub(super) fn status(status: &ReleaseStatus) -> String {
+    let Revision { number, outcome, by, started, .. } = &status.revision;
+    let mut text = format!("Release {}, revision {number}: {outcome}\n", paint(BOLD, &status.release));
+    text += &format!("Started by {} at {started:.0}\n", plain(by));
+    text += &status.lock.iter().map(|holder| format!("Locked by {}\n", plain(holder))).join("");
+    text += "\n";
+    for object in &status.objects {
+        let health = match object.health {
+            Health::Ready => paint(GREEN, "ready  "),
+            Health::Pending => paint(YELLOW, "pending"),
+            Health::Failed => paint(RED, "failed "),
+            Health::Missing => paint(RED, "missing"),
+            Health::Kept => paint(DIM, "kept   "),
+        };
+        let reason = object.reason.iter().map(|reason| format!(": {}", plain(reason))).join("");
+        let drift = object.drift.iter().map(|drift| paint(YELLOW, format!(" (drift: {drift})"))).join("");
+        text += &format!("{health}  {}{reason}{drift}\n", plain(&object.object));
+    }
+    let ready = status.objects.iter().filter(|object| object.health == Health::Ready).count();
+    let drifted = status.objects.iter().filter(|object| object.drift.is_some()).count();
+    text + &format!("\n{}: {ready} ready, {drifted} drifted\n", count(status.objects.len(), "object"))
+}
+
+pub(super) fn releases(heads: &[Head]) -> String {
+    let header = ["NAMESPACE", "NAME", "REVISION", "STATUS", "OBJECTS", "STARTED", "BY"].map(str::to_owned);
+    let row = |Head { release, latest, .. }: &Head| {
+        let (number, objects, started) = (latest.number, latest.counts.desired(), format!("{:.0}", latest.started));
+        let cells: [&dyn ToString; 7] =
+            [&release.namespace(), &release.name(), &number, &latest.outcome, &objects, &started, &latest.by];
+        cells.map(ToString::to_string)
+    };
+    let rows = [header].into_iter().chain(heads.iter().map(row)).collect_vec();
+    let widths: [usize; 7] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; 7]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}")).join("  ");
+    rows.iter().map(|row| plain(line(row).trim_end()) + "\n").collect()
+}
