@@ -142,7 +142,7 @@ impl Engine {
 
     pub(crate) async fn interruptible<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         tokio::select! {
-            result = work => result,
+            result = work => result.map_err(|error| self.redactor.error(error)),
             () = self.interruption.clone() => Err(Error::Interrupted),
         }
     }

@@ -9,6 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use berth_manifest::ValueExt;
 use serde_json::Value;
 
+use crate::Error;
+
 pub(crate) const MASK: &str = "(secret)";
 
 /// Shorter values, such as `true` or a port, occur in ordinary text, where a mask would give them away.
@@ -55,6 +57,16 @@ impl Redactor {
             done = done.max(range.end);
         }
         redacted + &text[done..]
+    }
+
+    /// Stops the error from quoting a manifest's line that has a copy of a Secret's value.
+    pub(crate) fn error(&self, mut error: Error) -> Error {
+        if let Error::Input(problems) | Error::Refused(problems) | Error::Failed(problems) = &mut error {
+            for place in problems.iter_mut().filter_map(|problem| problem.place.as_mut()) {
+                place.excerpt.take_if(|excerpt| self.text(&excerpt.line) != excerpt.line);
+            }
+        }
+        error
     }
 
     pub(crate) fn value(&self, value: &mut Value) {

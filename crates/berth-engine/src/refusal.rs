@@ -2,6 +2,7 @@
 
 use berth_cluster::Status;
 use berth_manifest::{Diagnostic, FieldPath, Object};
+use itertools::Itertools;
 
 use crate::redact::Redactor;
 
@@ -17,7 +18,7 @@ pub(crate) fn explain(object: &Object, status: &Status, redactor: &Redactor) -> 
         let message = format!("{id} is not valid: {}", redactor.text(&format!("{field}: {}", readable(fault))));
         Diagnostic::new(message).at(object.place(&FieldPath::from_server(field, object.body())))
     };
-    faults.into_iter().map(explain_fault).collect()
+    faults.into_iter().unique().map(explain_fault).collect()
 }
 
 /// Each field that the server names, with what is wrong with it.

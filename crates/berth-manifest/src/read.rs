@@ -71,7 +71,7 @@ mod tests {
         assert!(objects.is_empty());
         let problems = strings(problems);
         assert_eq!(problems[0], "app.yaml:1:1: the object has no `kind`");
-        assert!(problems[1].starts_with("app.yaml:4:7: invalid YAML"), "{problems:?}");
+        assert!(problems[1].starts_with("app.yaml:4:7: invalid YAML: unclosed bracket"), "{problems:?}");
         assert_eq!(
             problems[2..],
             [

@@ -19,7 +19,7 @@ use crate::{Error, Programs, Settings};
 const ETCD_CLIENTS: &str = "unix://etcd-clients:1";
 const ETCD_PEERS: &str = "unix://etcd-peers:1";
 
-pub(crate) const AUDIT_POLICY: &str = "audit.json";
+const AUDIT_POLICY: &str = "audit.json";
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -50,6 +50,9 @@ impl<'a> ControlPlane<'a> {
         let cluster = Cluster::new(&ConnectOptions { kubeconfig: Some(kubeconfig), ..ConnectOptions::default() })?;
         let hasty = cluster.with_patience(Duration::ZERO);
         self.until(async || hasty.get_path("/readyz").await.is_ok()).await?;
+        if settings.api_only {
+            return Ok(cluster);
+        }
         self.start_controllers()?;
         let accounts = Resource::built_in(kinds::SERVICE_ACCOUNT);
         self.until(async || matches!(hasty.metadata(accounts.at("default", "default")).await, Ok(Some(_)))).await?;

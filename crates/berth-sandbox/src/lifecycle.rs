@@ -10,8 +10,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
 
-use crate::control_plane::{AUDIT_POLICY, ControlPlane};
+use crate::control_plane::ControlPlane;
 use crate::credentials::{self, ADMIN, write_private};
 use crate::error::IoContext;
 use crate::packages::Package;
@@ -21,16 +22,19 @@ use crate::{Error, Programs, node};
 const SUPERVISOR: &str = "supervisor.lock";
 /// Locked by the supervisor and all its children, and holds their process group's ID.
 const GROUP: &str = "group.lock";
+/// Written last, and holds the settings.
 const READY: &str = "ready";
 const FAILURE: &str = "failure";
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(20);
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// Log each request made with the sandbox's kubeconfig to `audit.log`.
     pub audit: bool,
+    /// Leave out the controllers, the scheduler and the node.
+    pub api_only: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,8 +64,9 @@ impl Sandbox {
         fs::read_to_string(self.kubeconfig()).while_trying("read", &self.kubeconfig())
     }
 
-    pub fn is_audited(&self) -> bool {
-        self.folder.join(AUDIT_POLICY).exists()
+    /// Those of the running sandbox.
+    pub fn settings(&self) -> Settings {
+        serde_json::from_slice(&fs::read(self.folder.join(READY)).unwrap_or_default()).unwrap_or_default()
     }
 
     pub fn state(&self) -> State {
@@ -84,7 +89,7 @@ impl Sandbox {
         private
             .and_then(|()| fs::set_permissions(&self.folder, Permissions::from_mode(0o700)))
             .while_trying("create", &self.folder)?;
-        for marker in [READY, FAILURE, AUDIT_POLICY] {
+        for marker in [READY, FAILURE] {
             _ = fs::remove_file(self.folder.join(marker));
         }
         let spawned = supervisor.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
@@ -130,11 +135,13 @@ impl Sandbox {
 
         let mut control_plane = ControlPlane::new(&self.folder, Programs::find(|_, _| {}).await?, &alive);
         let cluster = control_plane.start(settings).await?;
-        node::register(&cluster).await?;
-        write_private(&self.folder.join(READY), "")?;
+        if !settings.api_only {
+            node::register(&cluster).await?;
+        }
+        write_private(&self.folder.join(READY), &serde_json::json!(settings).to_string())?;
         Err(tokio::select! {
             error = control_plane.failure() => error,
-            error = node::play(&cluster) => error.into(),
+            error = node::play(&cluster), if !settings.api_only => error.into(),
         })
     }
 

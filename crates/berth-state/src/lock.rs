@@ -204,7 +204,11 @@ impl Lease {
         };
         match reply {
             Ok(reply) => Ok(Some(reply.metadata.uid)),
-            Err(error) if error.is_conflict() => Ok(None),
+            // The conflict may be with this very claim, if its reply was lost and it was sent again.
+            Err(error) if error.is_conflict() => {
+                let own = self.cluster.get::<Value>(address).await?.filter(|lease| Holder::of(lease).id == self.id);
+                Ok(own.map(|lease| lease["metadata"]["uid"].text().to_owned()))
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -232,8 +236,7 @@ impl Lease {
             };
             let Some(lease) = lease else { return Ok(None) };
             let (holder, version) = (Holder::of(&lease), lease["metadata"]["resourceVersion"].clone());
-            // It is this process's own if the reply to its claim was lost.
-            if holder.id.is_empty() || holder.id == self.id {
+            if holder.id.is_empty() {
                 return Ok(Some(version));
             }
             if seen.as_ref().is_none_or(|(earlier, _)| *earlier != version) {
@@ -259,7 +262,7 @@ impl Lease {
     }
 
     async fn renew(&self) -> Result<(), String> {
-        let address = self.resource.at(&self.namespace, &self.name);
+        let (address, now) = (self.resource.at(&self.namespace, &self.name), micro_time());
         loop {
             let lease = self.cluster.get::<Value>(address).await.map_err(|error| error.to_string())?;
             let mut lease = lease.ok_or("its Lease was deleted")?;
@@ -267,7 +270,10 @@ impl Lease {
             if holder.id != self.id {
                 return Err(format!("it is held by {holder}"));
             }
-            lease["spec"]["renewTime"] = micro_time().into();
+            if lease["spec"]["renewTime"] == now {
+                return Ok(());
+            }
+            lease["spec"]["renewTime"] = now.as_str().into();
             match self.cluster.replace::<Partial>(address, &lease).await {
                 Err(error) if error.is_conflict() => {}
                 reply => return reply.map(drop).map_err(|error| error.to_string()),

@@ -51,11 +51,9 @@ pub(crate) async fn build(
         steps: Vec::with_capacity(app.objects.len()),
         removals: Vec::new(),
         terminating: Vec::new(),
-        record_is_stale: !matches!(
-            (operation, last_outcome),
-            (Operation::Deploy, Some(Outcome::Applied | Outcome::Deployed))
-                | (Operation::Delete, Some(Outcome::Deleted))
-        ),
+        // A delete always goes through the record, of which a killed one may have left parts.
+        record_is_stale: operation == Operation::Delete
+            || !matches!(last_outcome, Some(Outcome::Applied | Outcome::Deployed)),
     };
     let mut comparison = Comparison { engine, app, live: &live, index: &index, autoscaled, problems: Vec::new() };
     for position in 0..app.objects.len() {

@@ -49,7 +49,8 @@ pub(super) fn fields(desired: &Desired, live: &Value, status: &Status) -> Option
             let changed = spec.filter(|(key, wanted)| diff::project(&live["spec"][key], wanted) != **wanted);
             fields.extend(changed.map(|(key, _)| named.key(key)));
         }
-        if fields.len() == known {
+        // Some causes repeat another under a path that no object has.
+        if fields.len() == known && (known == 0 || !named.steps().is_empty()) {
             fields.push(FieldPath::of(&cause.field.split('.').collect_vec()));
         }
     }

@@ -19,7 +19,15 @@ const MAX_ALIAS_BYTES: usize = 128 << 20;
 pub(super) struct AliasBudget(AtomicUsize);
 
 pub(super) fn load(document: &Document, budget: &AliasBudget) -> Result<Value, Vec<Diagnostic>> {
-    let parser = Parser::new_from_str(document.text());
+    // JSON is YAML, except that its strings may hold these control characters as they are.
+    let text = document.text();
+    if text.trim_start().starts_with('{')
+        && text.contains(|c| matches!(c, '\u{7f}'..='\u{9f}'))
+        && let Ok(value) = serde_json::from_str(text)
+    {
+        return Ok(value);
+    }
+    let parser = Parser::new_from_str(text);
     let mut loader = Loader { document, parser, budget, anchors: HashMap::new(), problems: Vec::new() };
     match loader.root() {
         Ok(value) if loader.problems.is_empty() => Ok(value),

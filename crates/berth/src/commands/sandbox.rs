@@ -14,8 +14,9 @@ pub(super) async fn run(command: args::Sandbox, printer: &Printer) -> Result<Exi
     let sandbox = Sandbox::locate()?;
     match command {
         args::Sandbox::Up(settings) => {
-            if settings.audit && sandbox.state() == State::Running && !sandbox.is_audited() {
-                let problem = Diagnostic::new("the sandbox is already running without --audit");
+            let is_plain = !settings.audit && !settings.api_only;
+            if !is_plain && sandbox.state() == State::Running && sandbox.settings() != Settings::from(&settings) {
+                let problem = Diagnostic::new("the sandbox is already running with other settings");
                 return Err(Failure::input(
                     problem.hint("`berth sandbox down` stops it, and deletes everything in it"),
                 ));
@@ -49,7 +50,7 @@ pub(super) async fn run(command: args::Sandbox, printer: &Printer) -> Result<Exi
             printer.result(&json!({"event": "kubeconfig", "text": kubeconfig}), &kubeconfig);
         }
         args::Sandbox::Supervise(settings) => {
-            return Err(sandbox.supervise(&Settings { audit: settings.audit }).await.into());
+            return Err(sandbox.supervise(&Settings::from(&settings)).await.into());
         }
     }
     Ok(Exit::Done)
@@ -62,7 +63,8 @@ pub(super) async fn start(settings: &SandboxSettings, printer: &Printer) -> Resu
         let program =
             std::env::current_exe().map_err(|error| Failure::runtime(format!("cannot find this program: {error}")))?;
         let mut supervisor = Command::new(program);
-        supervisor.args(["sandbox", "supervise"]).args(settings.audit.then_some("--audit"));
+        supervisor.args(["sandbox", "supervise"]);
+        supervisor.args(settings.audit.then_some("--audit")).args(settings.api_only.then_some("--api-only"));
         printer.note("starting the sandbox; `berth sandbox down` stops it");
         sandbox.up(supervisor, |package, received| printer.download(package.file, received, package.bytes)).await?;
     }
@@ -80,4 +82,10 @@ fn report(sandbox: &Sandbox, printer: &Printer) {
     };
     let kubeconfig = (state == "running").then_some(kubeconfig);
     printer.result(&json!({"event": "sandbox", "state": state, "kubeconfig": kubeconfig}), &text);
+}
+
+impl From<&SandboxSettings> for Settings {
+    fn from(flags: &SandboxSettings) -> Self {
+        Self { audit: flags.audit, api_only: flags.api_only }
+    }
 }

@@ -1,0 +1,18 @@
+//! The `berth` program against real API servers. `cargo xtask test` provides the programs that these tests run.
+#![allow(clippy::unwrap_used, clippy::print_stderr)]
+
+mod support;
+
+mod connecting;
+mod corpus;
+mod faults;
+mod kubelet;
+mod ordering;
+mod planning;
+mod pruning;
+mod reading;
+mod sandbox;
+mod state;
+mod terminal;
+mod updating;
+mod waiting;

@@ -1,0 +1,143 @@
+use std::os::unix::fs::PermissionsExt;
+
+use berth_manifest::ValueExt;
+use serde_json::{Value, json};
+
+use crate::support::manifests::config_map;
+use crate::support::{BERTH, Cluster, Outcome, Running, Scene};
+
+fn rendered_names(outcome: Outcome) -> Vec<String> {
+    outcome.ok().values().iter().map(|event| event["object"]["metadata"]["name"].text().to_owned()).collect()
+}
+
+/// The objects that kubectl finds in a file.
+pub(crate) fn kubectl_reads(scene: &Scene<'_>, file: &str) -> Vec<Value> {
+    scene.run("kubectl", &format!("label --local --recursive -f {file} -o json absent-")).ok().values()
+}
+
+fn berth_reads(scene: &Scene<'_>, file: &str) -> Vec<Value> {
+    scene
+        .run(BERTH, &format!("render {file} --json"))
+        .ok()
+        .values()
+        .iter()
+        .map(|event| event["object"].clone())
+        .collect()
+}
+
+#[test]
+fn reads_files_folders_globs_and_stdin_without_a_cluster() {
+    let cluster = Cluster::unstarted_sandbox();
+    let scene = Scene::without_namespace(&cluster);
+    scene.write("k8s/b.yaml", &config_map("b", "")).write("k8s/deep/c.YML", &config_map("c", ""));
+    scene.write("k8s/a.json", r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}"#);
+    scene.write("k8s/README.md", "# Not a manifest").write("k8s/.github/ci.yaml", "on: push");
+    scene.write("odd.txt", &config_map("odd", ""));
+
+    assert_eq!(rendered_names(scene.run(BERTH, "render --json k8s k8s/b.yaml odd.txt")), ["a", "b", "c", "odd"]);
+    assert_eq!(rendered_names(scene.run(BERTH, "render --json k8s/**/*.yaml")), ["b"]);
+    let piped = Running::start(&mut scene.command(BERTH, "render --json -")).send(&config_map("piped", ""));
+    assert_eq!(rendered_names(piped.finish()), ["piped"]);
+    scene.run(BERTH, "render k8s/*.toml missing").exits(2).says("k8s/*.toml has no .yaml").says("cannot read missing");
+}
+
+#[test]
+fn files_saved_on_windows_give_the_clean_result() {
+    let cluster = Cluster::unstarted_sandbox();
+    let scene = Scene::without_namespace(&cluster);
+    let clean = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    café\n    bar\n";
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    scene.write("clean.yaml", clean).write("utf8.yaml", &windows);
+    std::fs::write(scene.path("utf16.yaml"), windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())
+        .unwrap();
+    std::fs::write(scene.path("latin1.yaml"), clean.chars().map(|c| c as u8).collect::<Vec<_>>()).unwrap();
+
+    assert_eq!(berth_reads(&scene, "utf8.yaml"), berth_reads(&scene, "clean.yaml"));
+    assert_eq!(berth_reads(&scene, "utf16.yaml"), berth_reads(&scene, "clean.yaml"));
+    scene.run(BERTH, "render latin1.yaml").exits(2).says("latin1.yaml is not valid UTF-8 at line 7");
+}
+
+#[test]
+fn every_input_error_comes_in_one_run_with_its_place() {
+    let cluster = Cluster::unstarted_sandbox();
+    let scene = Scene::without_namespace(&cluster);
+    scene.write("k8s/a.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n  name: b\n");
+    scene.write(
+        "k8s/b.yaml",
+        &format!("{0}\n---\n{0}\n---\napiVersion: v1\nmetadata: {{name: x}}\n", config_map("twice", "")),
+    );
+    scene.write("k8s/c.yaml", "kind: Secret\nstringData:\n  password: \"hunter2\n");
+    scene.write("k8s/d.yaml", "kind: Pod\nmetadata:\n  name: {{ .Release.Name }}\n");
+    scene
+        .run(BERTH, "deploy k8s --yes --server https://127.0.0.1:1")
+        .exits(2)
+        .says("error: duplicate key `name`\n --> k8s/a.yaml:5:3\n  |\n5 |   name: b\n  |   ^^^^\n")
+        .says_in_order(&[
+            "has no `kind`",
+            "k8s/b.yaml:13:1",
+            "invalid YAML",
+            "k8s/c.yaml:3",
+            "k8s/d.yaml:3",
+            "starts a template",
+        ])
+        .says_in_order(&["ConfigMap twice is defined twice", "k8s/b.yaml:10:9", "first defined at k8s/b.yaml:4:9"])
+        .omits("hunter2");
+}
+
+#[test]
+fn scalars_read_and_render_as_kubectl_has_them() {
+    const PIECES: &[&str] =
+        &["0", "1", "7", "8", "_", ".", "e", "E", "x", "X", "o", "O", "b", "B", "F", "+", "-", ":", "y", "n"];
+    let cluster = Cluster::unstarted_sandbox();
+    let scene = Scene::without_namespace(&cluster);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut scalar = || (0..random.usize(1..6)).map(|_| PIECES[random.usize(..PIECES.len())]).collect::<String>();
+    let mut texts: Vec<_> = (0..5000).map(|_| scalar()).filter(|text| text != "-" && !text.ends_with(':')).collect();
+    texts.extend(
+        ["Yes", "oFF", "~", "Null", "=", "2001-01-02", "2001-01-02T03:04:05Z", "18446744073709551615", "1e30"]
+            .map(Into::into),
+    );
+    let header = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: a, labels: {a: b}}\n";
+    let plain: String = texts.iter().map(|text| format!("- {text}\n")).collect();
+    texts.extend(
+        ["a\u{85}b", "a\u{2028}b\n", " a\n\tb\n\n", "\u{7f}", "<<", "- a", "a: b #c", "😀\u{feff}"].map(Into::into),
+    );
+    let keyed: Value = texts.iter().map(|text| (text.clone(), json!(text))).collect();
+    scene.write(
+        "plain.yaml",
+        &format!("{header}base: &base {{a: 1, on: 2}}\nmerged: {{a: 0, <<: *base}}\nitems2:\n{plain}"),
+    );
+    scene.write("strings.json", &json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a", "labels": {"a": "b"}}, "spec": keyed}).to_string());
+
+    for file in ["plain.yaml", "strings.json"] {
+        scene.run(BERTH, &format!("render {file} --output rendered.yaml")).ok();
+        let expected = kubectl_reads(&scene, file).remove(0);
+        for found in [berth_reads(&scene, file).remove(0), kubectl_reads(&scene, "rendered.yaml").remove(0)] {
+            for (index, (found, expected)) in found["items2"].items().iter().zip(expected["items2"].items()).enumerate()
+            {
+                assert_eq!(found, expected, "{}", texts[index]);
+            }
+            for (key, expected) in expected["spec"].entries() {
+                assert_eq!(found["spec"][key], *expected, "{key:?}");
+            }
+            assert!(found == expected, "{file} differs");
+        }
+    }
+    assert_eq!(scene.path("rendered.yaml").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn render_sets_the_namespace_only_where_one_belongs() {
+    let cluster = Cluster::unstarted_sandbox();
+    let scene = Scene::without_namespace(&cluster);
+    scene.app(&[
+        &config_map("a", ""),
+        &config_map("b\n  namespace: own", ""),
+        "{apiVersion: v1, kind: Namespace, metadata: {name: c}}",
+    ]);
+    let namespaces = berth_reads(&scene, "app.yaml -n given")
+        .iter()
+        .map(|object| object["metadata"]["namespace"].clone())
+        .collect::<Value>();
+    assert_eq!(namespaces, json!(["given", "own", null]));
+}

@@ -1,0 +1,40 @@
+mod cluster;
+pub(crate) mod manifests;
+mod outcome;
+pub(crate) mod proxy;
+mod scene;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub(crate) use cluster::Cluster;
+pub(crate) use outcome::{Outcome, Running};
+pub(crate) use scene::Scene;
+
+pub(crate) const BERTH: &str = env!("CARGO_BIN_EXE_berth");
+
+pub(crate) fn workspace() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+/// Says that the current test is skipped, past the harness's capture. In CI that is a failure.
+pub(crate) fn skip<T>(reason: &str) -> Option<T> {
+    assert!(std::env::var_os("CI").is_none(), "this test {reason}, and CI must not skip it");
+    _ = writeln!(std::io::stderr(), "skipped: {} {reason}", std::thread::current().name().unwrap());
+    None
+}
+
+/// Other projects' real manifests, which are kept beside the repository.
+pub(crate) fn corpus(path: &str) -> Option<PathBuf> {
+    workspace().join("../shared/corpus/apps").join(path).canonicalize().ok().or_else(|| skip("needs ../shared/corpus"))
+}
+
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}

@@ -1,0 +1,60 @@
+//! `cargo xtask`: runs Berth's tests and benchmarks with the programs that they need.
+#![expect(clippy::print_stdout, clippy::print_stderr)]
+
+mod bench;
+mod tools;
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+enum Task {
+    /// Fetch what the tests need, and run them
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Time Berth beside kubectl and Helm
+    Bench(bench::Options),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Test { args } => {
+            let path = tools::fetch()?;
+            if rustix::process::geteuid().is_root() {
+                tools::install_system_packages()?;
+            }
+            run(cargo().args(["test", "--workspace"]).args(args).env("PATH", path))
+        }
+        Task::Bench(options) => bench::run(&options),
+    }
+}
+
+fn workspace() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(workspace());
+    // Build scripts would see this program's own package variables change, and run again.
+    let own = std::env::vars_os().map(|(name, _)| name);
+    for name in own.filter(|name| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+    }) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} failed with {status}");
+    Ok(())
+}
