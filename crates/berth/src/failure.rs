@@ -41,6 +41,8 @@ impl From<berth_engine::Error> for Failure {
             Error::Input(_) | Error::Cluster(berth_cluster::Error::Config(_)) => Exit::BadInput,
             Error::State(berth_state::Error::BadName { .. }) => Exit::BadInput,
             Error::Refused(_) | Error::Declined | Error::State(berth_state::Error::Locked { .. }) => Exit::Refused,
+            // Once writing has begun, a refusal is part of `Failed`.
+            Error::Cluster(error) if error.is_forbidden() => Exit::Refused,
             Error::Failed(_) | Error::Interrupted | Error::Cluster(_) | Error::State(_) => Exit::Failed,
         };
         Self { exit, problems: error.into_diagnostics() }

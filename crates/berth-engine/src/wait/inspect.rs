@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use berth_cluster::{FIELD_MANAGER, Resource, Selector};
+use berth_cluster::{Resource, Selector};
 use berth_manifest::{ObjectId, ValueExt, kinds, pod};
 use futures::future::join_all;
 use itertools::Itertools;
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::feed::{Feed, Feeds};
-use super::readiness::{condition, replicas};
+use super::readiness::{applied_at, condition, replicas};
 use super::symptom::{self, Outlook, Symptom, event_time};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -69,11 +69,9 @@ impl<'a> Surroundings<'a> {
     }
 
     pub(super) fn symptom(&self, object: &Arc<Value>) -> Option<Symptom> {
-        // Events outlive the version that they were about. Both times are the cluster's.
-        let applied =
-            object["metadata"]["managedFields"].items().iter().find(|owner| owner["manager"] == FIELD_MANAGER);
+        // Events outlive the version that they were about.
         let mut own_events = self.events.children(object);
-        own_events.retain(|event| applied.is_none_or(|applied| event_time(event) >= applied["time"].text()));
+        own_events.retain(|event| event_time(event) >= applied_at(object));
         if !has_pods(self.id) {
             return symptom::of_events(&own_events);
         }
@@ -116,17 +114,22 @@ impl<'a> Surroundings<'a> {
         refusals.max_by_key(|event| event_time(event)).map(|event| event["message"].text().to_owned())
     }
 
-    /// A container with no readiness probe counts as ready for a moment on each turn of a crash loop.
+    /// The IDs of containers that have just started, and whose being ready proves little.
     ///
-    /// Gives the restarts of the containers that have just come back, which change with each turn.
-    pub(super) fn fresh_restarts(&self, object: &Arc<Value>) -> i64 {
-        let is_fresh = |status: &&Value| {
+    /// One with no probe counts as ready for a moment on each turn of a crash loop, the first included.
+    pub(super) fn unproven_containers(&self, object: &Arc<Value>) -> Vec<String> {
+        let has_own_rule = object["spec"]["minReadySeconds"].count() > 0;
+        let is_unproven = |pod: &Value, status: &Value| {
+            let mut specs = pod["spec"]["containers"].items().iter().filter(|spec| spec["name"] == status["name"]);
+            let is_unprobed = specs.any(|spec| spec["readinessProbe"].is_null() && spec["startupProbe"].is_null());
             let started = status["state"]["running"]["startedAt"].text().parse::<Timestamp>();
-            started.is_ok_and(|started| Timestamp::now().duration_since(started).as_secs() < 60)
+            let is_fresh = started.is_ok_and(|started| Timestamp::now().duration_since(started).as_secs() < 60);
+            is_fresh && (status["restartCount"].count() > 0 || is_unprobed && !has_own_rule)
         };
         let (pods, _) = self.pods(object);
-        let statuses = pods.iter().flat_map(|pod| symptom::container_statuses(pod));
-        statuses.filter(is_fresh).map(|status| status["restartCount"].count()).sum()
+        let statuses =
+            pods.iter().flat_map(|pod| symptom::container_statuses(pod).filter(|status| is_unproven(pod, status)));
+        statuses.filter_map(|status| status["containerID"].as_str().map(str::to_owned)).collect()
     }
 
     /// A claim that is bound only when a pod needs it has nothing to wait for until one does.

@@ -66,7 +66,7 @@ struct Waiting {
 struct Look {
     readiness: Readiness,
     symptom: Option<Symptom>,
-    fresh_restarts: i64,
+    unproven: Vec<String>,
 }
 
 impl<'a> Waiter<'a> {
@@ -125,7 +125,8 @@ impl<'a> Waiter<'a> {
                     verdict => (verdict, look.symptom),
                 }
             } else if last_seen.elapsed() > LAG && !self.exists(target, &mut last_seen).await? {
-                (Verdict::Failed("it was deleted".into()), None)
+                let ended = Verdict::Ready(Some("it has ended and been cleaned up"));
+                (if desired.cleans_itself_up() { ended } else { Verdict::Failed("it was deleted".into()) }, None)
             } else {
                 (Verdict::Waiting(String::new()), None)
             };
@@ -218,14 +219,14 @@ impl<'a> Waiter<'a> {
             _ => id.is(kinds::CRD) || inspect::has_pods(id) && readiness::replicas(object) == 0,
         };
         if is_plain {
-            return Look { readiness, symptom: None, fresh_restarts: 0 };
+            return Look { readiness, symptom: None, unproven: Vec::new() };
         }
         let around = match surroundings {
             Some(around) => around,
             None => surroundings.insert(Surroundings::open(&self.feeds, id, object, self.is_crowded(id)).await),
         };
         let readiness = if around.awaits_consumer(object) { Readiness::Ready } else { readiness };
-        Look { readiness, symptom: around.symptom(object), fresh_restarts: around.fresh_restarts(object) }
+        Look { readiness, symptom: around.symptom(object), unproven: around.unproven_containers(object) }
     }
 
     fn report(&self, id: &ObjectId, mut waiting: Waiting) {

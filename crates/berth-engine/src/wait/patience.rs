@@ -4,15 +4,15 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::Look;
-use super::readiness::Readiness;
+use super::readiness::{DEADLINE_EXCEEDED, Readiness};
 use super::symptom::{Outlook, Symptom};
 
 /// The kubelet's back-off puts the third death some 15 s after the first, and the fifth some 90 s.
 const CRASH_LOOP: i64 = 3;
 const HOPELESS_CRASH_LOOP: i64 = 5;
 
-/// How long a container that has restarted must stay up to count as recovered.
-const RECOVERY: Duration = Duration::from_secs(5);
+/// How long a container that has restarted, or has no probe, must stay up.
+const PROBATION: Duration = Duration::from_secs(5);
 
 /// How long a custom resource's controller has to write a first status.
 const FIRST_STATUS: Duration = Duration::from_secs(5);
@@ -41,6 +41,7 @@ pub(super) struct Patience<'a> {
     is_starting: bool,
     /// Set until the symptom first changes, if this deploy may have cured the one that was there before it.
     doubts_symptom: bool,
+    inputs_changed: bool,
     /// The state that has held since `since`.
     state: Option<State>,
     since: Instant,
@@ -48,7 +49,7 @@ pub(super) struct Patience<'a> {
 
 #[derive(PartialEq)]
 enum State {
-    Recovering(i64),
+    Proving(Vec<String>),
     Silent,
     Crashed(i64),
     Ailing(&'static str, String),
@@ -61,6 +62,7 @@ impl<'a> Patience<'a> {
             is_workload,
             is_starting: false,
             doubts_symptom: inputs_changed,
+            inputs_changed,
             state: None,
             since: Instant::now(),
         };
@@ -72,6 +74,10 @@ impl<'a> Patience<'a> {
         let symptom = look.symptom.as_ref();
         self.set_starting(symptom.is_none_or(|symptom| symptom.outlook == Outlook::Open));
         match &look.readiness {
+            // The deadline may have passed before this deploy changed what the pods use.
+            Readiness::Failed(reason) if self.inputs_changed && reason.starts_with(DEADLINE_EXCEEDED) => {
+                self.weigh_symptom(reason, symptom)
+            }
             Readiness::Failed(reason) => Verdict::Failed(with_symptom(reason, symptom)),
             Readiness::Silent => {
                 self.enter(State::Silent);
@@ -85,9 +91,9 @@ impl<'a> Patience<'a> {
                 self.weigh_symptom("", symptom)
             }
             Readiness::Ready => {
-                self.enter(State::Recovering(look.fresh_restarts));
-                if look.fresh_restarts > 0 && self.since.elapsed() < RECOVERY {
-                    return Verdict::Waiting("a container has restarted; watching that it stays up".into());
+                self.enter(State::Proving(look.unproven.clone()));
+                if !look.unproven.is_empty() && self.since.elapsed() < PROBATION {
+                    return Verdict::Waiting("making sure that its containers stay up".into());
                 }
                 if self.is_workload {
                     self.peers.last_ready.set(Some(Instant::now()));
@@ -167,7 +173,7 @@ mod tests {
 
     fn crashed(deaths: i64) -> Look {
         let symptom = Symptom { cause: "crash", text: "crashed".into(), outlook: Outlook::Crashes(deaths), log: None };
-        Look { readiness: Readiness::Pending("0 of 1".into()), symptom: Some(symptom), fresh_restarts: 0 }
+        Look { readiness: Readiness::Pending("0 of 1".into()), symptom: Some(symptom), unproven: Vec::new() }
     }
 
     fn fails(patience: &mut Patience<'_>, deaths: i64) -> bool {
@@ -186,7 +192,7 @@ mod tests {
         let peers = Peers::default();
         let (mut app, mut database) = (Patience::new(&peers, true, false), Patience::new(&peers, true, false));
         assert!(!fails(&mut app, 3));
-        database.weigh(&Look { readiness: Readiness::Ready, symptom: None, fresh_restarts: 0 });
+        database.weigh(&Look { readiness: Readiness::Ready, symptom: None, unproven: Vec::new() });
         drop(database);
         assert!(!fails(&mut app, 3));
         assert!(fails(&mut app, 4));

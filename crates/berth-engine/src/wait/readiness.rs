@@ -1,6 +1,6 @@
 //! Whether an object is ready, judged from the object alone. Add a kind's rule here.
 
-use berth_cluster::Resource;
+use berth_cluster::{FIELD_MANAGER, Resource};
 use berth_manifest::{GroupKind, ValueExt, kinds};
 use serde_json::Value;
 
@@ -20,6 +20,8 @@ use Readiness::{Failed, Pending, Ready, Silent};
 /// The conditions that say a custom resource is ready. The first that it has decides.
 const READY_CONDITIONS: [&str; 7] =
     ["Ready", "Available", "Established", "Programmed", "Accepted", "Succeeded", "Complete"];
+
+pub(super) const DEADLINE_EXCEEDED: &str = "ProgressDeadlineExceeded";
 
 type Rule = fn(&Value) -> Readiness;
 
@@ -107,6 +109,12 @@ fn by_condition(object: &Value, wanted: &str) -> Readiness {
     }
 }
 
+/// When Berth last changed the object, by the cluster's clock. Such times sort as text.
+pub(super) fn applied_at(object: &Value) -> &str {
+    let own = object["metadata"]["managedFields"].items().iter().find(|owner| owner["manager"] == FIELD_MANAGER);
+    own.map_or("", |own| own["time"].text())
+}
+
 pub(super) fn replicas(object: &Value) -> i64 {
     object["spec"]["replicas"].as_i64().unwrap_or(1)
 }
@@ -130,8 +138,10 @@ fn deployment(object: &Value) -> Readiness {
     let unfinished = shortfall(object, "updatedReplicas", wanted, "updated")
         .or_else(|| shortfall(object, "availableReplicas", wanted, "ready"))
         .or_else(|| surplus(object, wanted));
+    // The condition of an earlier rollout can stand for a while after the next has begun.
+    let is_overdue = progress["reason"] == DEADLINE_EXCEEDED && progress["lastUpdateTime"].text() > applied_at(object);
     match unfinished {
-        Some(_) if progress["reason"] == "ProgressDeadlineExceeded" => Failed(describe(progress)),
+        Some(_) if is_overdue => Failed(describe(progress)),
         unfinished => unfinished.unwrap_or(Ready),
     }
 }

@@ -38,7 +38,7 @@ fn json_ends(text: &str) -> Option<Vec<usize>> {
 fn yaml_ends(text: &str) -> Vec<usize> {
     let mut ends = Vec::new();
     let (mut offset, mut after_directive) = (0, false);
-    for line in text.split_inclusive('\n') {
+    for line in text.split_inclusive(['\n', '\r']) {
         // Joining files with `cat` leaves their byte order marks in the middle.
         let content = line.trim_start_matches('\u{feff}');
         let is_marker = content

@@ -48,6 +48,7 @@ fn documents_split_however_they_were_saved() {
     for text in [
         "a: |\n  x\n  ---\n---\nb: 2",
         "---\r\na: |\r\n  x\r\n  ---\r\n--- # note\r\n\r\n---\r\nb: 2\r\n---",
+        "a: |\r  x\r  ---\r---\rb: 2",
         "%YAML 1.1\n---\na: |\n  x\n  ---\n...\n\u{feff}---\nb: 2\n",
     ] {
         assert_eq!(load(text), expected, "{text:?}");

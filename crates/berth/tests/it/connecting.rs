@@ -174,7 +174,7 @@ fn a_user_with_rights_in_one_namespace_can_do_everything_in_it() {
     berth("list").ok().says("deployed");
     berth("delete --yes --delete-data").ok();
     scene.app(&[&namespace("other")]);
-    berth("deploy app.yaml --yes").exits(1).says("forbidden");
+    berth("deploy app.yaml --yes").exits(3).says("forbidden");
 }
 
 #[test]

@@ -43,7 +43,12 @@ fn a_missing_image_fails_with_its_cause_and_does_not_fail_the_fix() {
 #[test]
 fn a_crash_loop_fails_with_the_last_log_lines() {
     let Some(scene) = Scene::with_kubelet() else { return };
-    let web = script("web", "", "echo cannot log in with $PASSWORD; exit 7", "envFrom: [{secretRef: {name: login}}]");
+    let web = script(
+        "web",
+        "",
+        "sleep 1; echo cannot log in with $PASSWORD; exit 7",
+        "envFrom: [{secretRef: {name: login}}]",
+    );
     scene
         .app(&[&web, &secret("login", "PASSWORD: marked-value")])
         .deploy(LIMIT)
