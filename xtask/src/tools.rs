@@ -8,7 +8,13 @@ use anyhow::Result;
 use berth_sandbox::CONTROL_PLANE_PACKAGES;
 use berth_sandbox::packages::Package;
 
-const PACKAGES: [Package; 3] = [
+const PACKAGES: [Package; 4] = [
+    Package {
+        file: "kustomize-5.8.1-ha8f183a_0.conda",
+        sha256: "be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856",
+        bytes: 8_858_163,
+        programs: &["kustomize"],
+    },
     Package {
         file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
         sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
@@ -29,11 +35,12 @@ const PACKAGES: [Package; 3] = [
     },
 ];
 
-/// What `tests/cluster.sh` needs to run pods.
-const DEBIAN_PACKAGES: [&str; 8] = [
+/// What `tests/cluster.sh` needs to run pods, and a registry for images and charts.
+const DEBIAN_PACKAGES: [&str; 9] = [
     "busybox-static",
     "containerd",
     "containernetworking-plugins",
+    "docker-registry",
     "iproute2",
     "iptables",
     "nftables",

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use crate::credentials::Credentials;
 use crate::discovery::Discovery;
+use crate::transport::Protocol;
 use crate::{ConnectOptions, Error, Status, kubeconfig, transport};
 
 const MAX_IN_FLIGHT: usize = 64;
@@ -58,6 +59,8 @@ pub(crate) struct Shared {
     /// Watches have their own connection, so that they cannot use up the streams that writes need.
     pub(crate) watches: kube::Client,
     pub(crate) discovery: Discovery,
+    pub(crate) config: kube::Config,
+    pub(crate) credentials: Option<Arc<Credentials>>,
     server: String,
     context: Option<String>,
     request_timeout: Duration,
@@ -90,14 +93,16 @@ impl Cluster {
         let url = &config.cluster_url;
         let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         let shared = Shared {
-            requests: transport::client(&config, credentials.clone())?,
-            watches: transport::client(&config, credentials)?,
+            requests: transport::client(&config, credentials.clone(), Protocol::Best)?,
+            watches: transport::client(&config, credentials.clone(), Protocol::Best)?,
             discovery: Discovery::default(),
             server: format!("{}://{}", url.scheme_str().unwrap_or("https"), authority.unwrap_or_default()),
             context,
             request_timeout: options.request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(REQUEST_TIMEOUT),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
             has_answered: AtomicBool::new(false),
+            config,
+            credentials,
         };
         let shared = Arc::new(shared);
         Ok(Self { shared, observer: None, fence: None, patience: PATIENCE, webhook_patience: PATIENCE, queues: true })

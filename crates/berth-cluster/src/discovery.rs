@@ -60,19 +60,44 @@ impl Cluster {
         if let Lookup::Served(resource) = self.lookup(group_kind, preferred).await? {
             return Ok(Some(resource));
         }
-        let versions = match group_kind {
-            ("", _) => vec!["v1".to_owned()],
-            (group, _) => {
-                let document = self.discovery_document(format!("/apis/{}", escape(group))).await?;
-                document["versions"].items().iter().map(|version| version["version"].text().to_owned()).collect()
-            }
-        };
-        for version in versions {
+        for version in self.versions(group_kind.0).await? {
             if let Lookup::Served(resource) = self.lookup(group_kind, &version).await? {
                 return Ok(Some(resource));
             }
         }
         Ok(None)
+    }
+
+    /// A resource as kubectl's users name one: `deploy`, `Deployment` or `rollouts.argoproj.io`.
+    ///
+    /// Without a group, only those of the built-in workloads are searched.
+    pub async fn lookup_by_alias(&self, alias: &str) -> Result<Option<Resource>, Error> {
+        let (word, groups) =
+            alias.split_once('.').map_or((alias, vec!["apps", "batch", ""]), |(word, group)| (word, vec![group]));
+        let is_meant = |resource: &&Value| {
+            let names =
+                ["name", "singularName", "kind"].iter().map(|key| &resource[key]).chain(resource["shortNames"].items());
+            !resource["name"].text().contains('/')
+                && names.into_iter().any(|name| name.text().eq_ignore_ascii_case(word))
+        };
+        for group in groups {
+            for version in self.versions(group).await? {
+                let document = self.discovery_document(version_url(group, &version)).await?;
+                if let Some(found) = document["resources"].items().iter().find(is_meant) {
+                    return self.lookup_any_version((group, found["kind"].text()), &version).await;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The preferred one first.
+    async fn versions(&self, group: &str) -> Result<Vec<String>, Error> {
+        if group.is_empty() {
+            return Ok(vec!["v1".to_owned()]);
+        }
+        let document = self.discovery_document(format!("/apis/{}", escape(group))).await?;
+        Ok(document["versions"].items().iter().map(|version| version["version"].text().to_owned()).collect())
     }
 
     /// Makes later lookups ask the server again.

@@ -27,6 +27,13 @@ pub struct ConnectOptions {
     pub request_timeout: Option<Duration>,
 }
 
+impl ConnectOptions {
+    /// The name of the context that these options pick, if the kubeconfig can be read.
+    pub fn context_name(&self) -> Option<String> {
+        self.context.clone().or_else(|| read_merged(self.kubeconfig.as_deref()).ok()?.current_context)
+    }
+}
+
 /// The connection settings, and the name of the context that gave them.
 pub(crate) fn resolve(options: &ConnectOptions) -> Result<(Config, Option<String>), Error> {
     let kubeconfig = read_merged(options.kubeconfig.as_deref())?;

@@ -26,9 +26,20 @@ use crate::credentials::{Credential, Credentials};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Best,
+    /// Which a WebSocket needs.
+    Http1,
+}
+
 /// A client that connects on first use, and again whenever its connection has gone.
-pub(crate) fn client(config: &Config, credentials: Option<Arc<Credentials>>) -> Result<kube::Client, Error> {
-    let transport = Arc::new(Transport { config: config.clone(), credentials, link: Mutex::new(None) });
+pub(crate) fn client(
+    config: &Config,
+    credentials: Option<Arc<Credentials>>,
+    protocol: Protocol,
+) -> Result<kube::Client, Error> {
+    let transport = Arc::new(Transport { config: config.clone(), credentials, protocol, link: Mutex::new(None) });
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(DecompressionLayer::new().gzip(!config.disable_compression))
@@ -45,6 +56,7 @@ fn bad_config(error: impl std::fmt::Display) -> Error {
 struct Transport {
     config: Config,
     credentials: Option<Arc<Credentials>>,
+    protocol: Protocol,
     link: Mutex<Option<Link>>,
 }
 
@@ -100,7 +112,7 @@ impl Transport {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let Some(proxy) = config.proxy_url.clone() else { return open_through(tcp, &config).await };
+        let Some(proxy) = config.proxy_url.clone() else { return open_through(tcp, &config, self.protocol).await };
         let login = proxy_login(&proxy);
         match proxy.scheme_str() {
             Some("socks5" | "socks5h") => {
@@ -108,14 +120,14 @@ impl Transport {
                 if let Some((user, password)) = login.as_ref().and_then(|login| login.split_once(':')) {
                     socks = socks.with_auth(user.to_owned(), password.to_owned());
                 }
-                open_through(socks, &config).await
+                open_through(socks, &config, self.protocol).await
             }
             Some("https") => {
                 // The proxy is not the cluster: the system's authorities vouch for it, and it gets no client key.
                 let tls = Config::new(proxy.clone()).rustls_https_connector_with_connector(tcp).map_err(bad_config)?;
-                open_through(tunnel(proxy, login, tls)?, &config).await
+                open_through(tunnel(proxy, login, tls)?, &config, self.protocol).await
             }
-            Some("http") | None => open_through(tunnel(proxy, login, tcp)?, &config).await,
+            Some("http") | None => open_through(tunnel(proxy, login, tcp)?, &config, self.protocol).await,
             Some(scheme) => Err(Error::Config(format!("a proxy cannot have the scheme `{scheme}`")).into()),
         }
     }
@@ -135,7 +147,7 @@ fn tunnel<C>(proxy: Uri, login: Option<String>, connector: C) -> Result<Tunnel<C
     })
 }
 
-async fn open_through<C>(connector: C, config: &Config) -> Result<Link, BoxError>
+async fn open_through<C>(connector: C, config: &Config, protocol: Protocol) -> Result<Link, BoxError>
 where
     C: Service<Uri, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
     C::Response: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin,
@@ -146,7 +158,10 @@ where
         let name = name.clone().try_into().map_err(|_| bad_config(format!("`{name}` is not a TLS server name")))?;
         builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
-    let connector = builder.enable_all_versions().wrap_connector(connector);
+    let connector = match protocol {
+        Protocol::Best => builder.enable_all_versions().wrap_connector(connector),
+        Protocol::Http1 => builder.enable_http1().wrap_connector(connector),
+    };
     let stream = connector.clone().oneshot(config.cluster_url.clone()).await?;
     if !stream.connected().is_negotiated_h2() {
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);

@@ -2,8 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::{Cluster, Notice};
-use berth_manifest::{Diagnostic, Object, ObjectId, kinds};
-use berth_state::{Counts, Lock, LockOptions, Operation, Outcome, ReleaseId, Store, Stored};
+use berth_manifest::{Diagnostic, ObjectId, kinds};
+use berth_project::Project;
+use berth_state::{Counts, Lock, LockOptions, Operation, Outcome, ReleaseId, Store};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, try_join};
 use serde::Serialize;
@@ -24,6 +25,10 @@ pub struct Options {
     /// Dry-run new objects too. Changed ones always are, for their diff.
     pub preflight: bool,
     pub wait: bool,
+    /// Wait until the timeout, whatever ails the pods.
+    pub tolerates_failures: bool,
+    /// Run the hooks of the project and of its charts.
+    pub hooks: bool,
     /// For writing, waiting and pruning together.
     pub timeout: Duration,
     pub lock: LockOptions,
@@ -37,6 +42,8 @@ impl Default for Options {
             create_namespace: false,
             preflight: true,
             wait: true,
+            tolerates_failures: false,
+            hooks: true,
             timeout: Duration::from_secs(600),
             lock: LockOptions { timeout: Duration::ZERO, duration: Duration::from_secs(15) },
         }
@@ -47,6 +54,7 @@ impl Default for Options {
 #[derive(Debug, Serialize)]
 pub struct Summary {
     pub release: ReleaseId,
+    pub operation: Operation,
     pub outcome: Outcome,
     /// Absent if there was nothing to delete.
     pub revision: Option<u64>,
@@ -94,46 +102,53 @@ impl Engine {
         Self { cluster, store, options, redactor, listener, interruption: interruption.boxed().shared() }
     }
 
-    /// `objects` is awaited while the connection is being made.
-    pub async fn plan(
-        &self,
-        objects: impl Future<Output = Result<Vec<Object>, Vec<Diagnostic>>>,
-    ) -> Result<Plan, Error> {
-        self.interruptible(async {
-            let (app, stored) = self.load(objects).await?;
-            self.replanning(stored, async |stored| plan::build(self, &app, Operation::Deploy, stored).await).await
-        })
-        .await
+    /// A delete needs the project only to know which modules are meant.
+    pub async fn plan(&self, project: &Project, operation: Operation) -> Result<Plan, Error> {
+        self.interruptible(self.replanning(async || Ok(self.prepare(project, operation).await?.1))).await
     }
 
     /// `confirm` is asked about each plan that changes an object, just after its [`Event::Plan`].
-    pub async fn deploy(
+    ///
+    /// The plan is made without the lock, so that a run with nothing to do writes nothing. Recording the intent then
+    /// fails if another run came in between, and the project is rendered and planned again with the lock held.
+    pub async fn run(
         &self,
-        objects: impl Future<Output = Result<Vec<Object>, Vec<Diagnostic>>>,
+        project: &Project,
+        operation: Operation,
         confirm: impl AsyncFn(&Plan) -> bool,
     ) -> Result<Summary, Error> {
-        let (app, stored) = self.interruptible(self.load(objects)).await?;
-        self.converge(&app, Operation::Deploy, stored, confirm).await
-    }
-
-    pub async fn delete(&self, confirm: impl AsyncFn(&Plan) -> bool) -> Result<Summary, Error> {
-        let stored = self.interruptible(async { Ok(self.store.head().await?) }).await?;
-        // A run that was killed before its first record, or after its last, can leave chunks and a Lease.
-        if stored.is_none() {
-            let (secrets, holder) = try_join!(self.store.secrets(), Lock::holder(&self.store))?;
-            if secrets.is_empty() && holder.is_none() {
-                let (release, counts) = (self.store.release().clone(), Counts::default());
-                return Ok(Summary {
-                    release,
-                    outcome: Outcome::Deleted,
-                    revision: None,
-                    changed: false,
-                    counts,
-                    record: Vec::new(),
-                });
-            }
+        if operation == Operation::Delete && !self.interruptible(self.has_traces()).await? {
+            let (release, counts, outcome) = (self.store.release().clone(), Counts::default(), Outcome::Deleted);
+            return Ok(Summary {
+                release,
+                operation,
+                outcome,
+                revision: None,
+                changed: false,
+                counts,
+                record: Vec::new(),
+            });
         }
-        self.converge(&App::default(), Operation::Delete, stored, confirm).await
+        let mut lock = None;
+        let attempt = async || {
+            let decide = async {
+                let (app, plan) = self.prepare(project, operation).await?;
+                if !plan.terminating.is_empty() {
+                    run::await_terminating(self, &plan).await?;
+                    return Err(berth_state::Error::Changed(plan.release).into());
+                }
+                self.emit(Event::Plan(&plan));
+                if plan.counts.writes() > 0 && !confirm(&plan).await {
+                    return Err(Error::Declined);
+                }
+                Ok((app, plan))
+            };
+            let (app, plan) = self.interruptible(decide).await?;
+            run::execute(self, project, &app, plan, &mut lock).await
+        };
+        let result = self.replanning(attempt).await;
+        self.unlock(&mut lock).await;
+        result
     }
 
     pub(crate) fn emit(&self, event: Event<'_>) {
@@ -147,68 +162,50 @@ impl Engine {
         }
     }
 
-    /// Bad input is reported as such even if the cluster cannot be reached.
-    async fn load(
-        &self,
-        objects: impl Future<Output = Result<Vec<Object>, Vec<Diagnostic>>>,
-    ) -> Result<(App, Option<Stored>), Error> {
-        let resolve =
-            async { App::resolve(&self.cluster, self.store.release(), objects.await.map_err(Error::Input)?).await };
-        let (stored, app) = try_join!(self.store.head().map(Ok), resolve)?;
-        let secrets = app.objects.iter().filter(|desired| desired.id().is(kinds::SECRET));
-        secrets.for_each(|secret| self.redactor.learn(secret.body()));
-        Ok((app, stored?))
+    /// A run that was killed before its first record, or after its last, leaves chunks or a Lease and no head.
+    async fn has_traces(&self) -> Result<bool, Error> {
+        let (secrets, holder) = try_join!(self.store.secrets(), Lock::holder(&self.store))?;
+        Ok(!secrets.is_empty() || holder.is_some())
     }
 
-    /// Runs `attempt` again, from a fresh head, each time that it finds the release changed.
-    pub(crate) async fn replanning<T>(
-        &self,
-        mut stored: Option<Stored>,
-        mut attempt: impl AsyncFnMut(Option<Stored>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+    async fn prepare(&self, project: &Project, operation: Operation) -> Result<(App, Plan), Error> {
+        let resolve = async |head| {
+            let (rendered, remotes) = self.render_at(project, head).await?;
+            App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await
+        };
+        let (stored, app) = if operation == Operation::Delete {
+            (self.store.head().await?, App::empty(project))
+        } else if project.has_charts() {
+            // What a chart looks up must not be older than the head that the intent will be checked against.
+            let stored = self.store.head().await?;
+            let app = resolve(stored.as_ref().map(|stored| stored.head.clone())).await?;
+            (stored, app)
+        } else {
+            // The connection is made while files are read, and bad input is reported even if that fails.
+            let (stored, app) = try_join!(self.store.head().map(Ok), resolve(None))?;
+            (stored?, app)
+        };
+        app.with_hooks()
+            .filter(|desired| desired.id().is(kinds::SECRET))
+            .for_each(|secret| self.redactor.learn(secret.body()));
+        let plan = plan::build(self, &app, operation, stored).await?;
+        app.images.unused().iter().for_each(|warning| self.emit(Event::Warning(warning)));
+        Ok((app, plan))
+    }
+
+    /// Runs `attempt` again each time that it finds the release changed.
+    pub(crate) async fn replanning<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> Result<T, Error> {
         for _ in 0..MAX_REPLANS {
-            match attempt(stored).await {
+            match attempt().await {
                 Err(Error::State(berth_state::Error::Changed(_))) => self.cluster.forget_discovery(),
                 result => return result,
             }
-            stored = self.store.head().await?;
         }
-        attempt(stored).await
+        attempt().await
     }
 
-    /// Plans without the lock, so that a run with nothing to do writes nothing. Recording the intent then fails if
-    /// another run came in between, and the plan is made again with the lock held.
-    async fn converge(
-        &self,
-        app: &App,
-        operation: Operation,
-        stored: Option<Stored>,
-        confirm: impl AsyncFn(&Plan) -> bool,
-    ) -> Result<Summary, Error> {
-        let mut lock = None;
-        let attempt = async |stored| {
-            let decide = async {
-                let plan = plan::build(self, app, operation, stored).await?;
-                if !plan.terminating.is_empty() {
-                    run::await_terminating(self, &plan).await?;
-                    return Err(berth_state::Error::Changed(plan.release).into());
-                }
-                self.emit(Event::Plan(&plan));
-                if plan.counts.writes() > 0 && !confirm(&plan).await {
-                    return Err(Error::Declined);
-                }
-                Ok(plan)
-            };
-            run::execute(self, app, self.interruptible(decide).await?, &mut lock).await
-        };
-        let result = self.replanning(stored, attempt).await;
-        if let Some(lock) = lock {
-            self.unlock(lock).await;
-        }
-        result
-    }
-
-    pub(crate) async fn unlock(&self, lock: Lock) {
+    pub(crate) async fn unlock(&self, lock: &mut Option<Lock>) {
+        let Some(lock) = lock.take() else { return };
         if let Err(error) = lock.release().await {
             self.emit(Event::Warning(&Diagnostic::new(format!("the lock is left to expire: {error}"))));
         }

@@ -30,6 +30,11 @@ pub enum Event<'a> {
     Deleted {
         object: &'a ObjectId,
     },
+    /// What a project's hook has printed.
+    Hook {
+        hook: &'a str,
+        output: &'a str,
+    },
     Note {
         message: &'a str,
     },

@@ -1,7 +1,7 @@
 //! Makes a cluster match a set of objects.
 //!
 //! ```text
-//! objects ─► app ─► plan ─► run ─► wait
+//! project ─► app ─► plan ─► run ─► wait
 //!             │      │       └ writes along the graph, then prunes
 //!             │      └ compares with the cluster and the release's record
 //!             └ what is sent, and in which order
@@ -15,11 +15,13 @@ mod engine;
 mod error;
 mod event;
 mod graph;
+mod helm;
 mod live;
 mod ownership;
 mod plan;
 mod redact;
 mod refusal;
+mod rendering;
 mod run;
 mod status;
 mod wait;

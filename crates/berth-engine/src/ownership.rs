@@ -3,7 +3,7 @@
 use std::fmt;
 
 use berth_cluster::{FIELD_MANAGER, FieldOwner, Metadata};
-use berth_manifest::{Digest, ValueExt};
+use berth_manifest::{Diagnostic, Digest, Object, ValueExt};
 use berth_state::{Entry, ReleaseId};
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -61,10 +61,17 @@ impl Owner {
     /// Deleting takes more proof than writing: the labels must be there, on the object that Berth wrote.
     pub(crate) fn barring_delete(live: &Metadata, release: &ReleaseId, entry: &Entry) -> Option<Self> {
         let is_same = entry.uid.as_ref() == Some(&live.uid);
+        if entry.derived && is_same && ReleaseId::owning(live).is_none() {
+            return None;
+        }
         // An object restored from a backup has a new UID, and still has Berth's fields.
-        let is_labelled = ReleaseId::owning(live).is_some() && (is_same || own_apply(live).is_some());
-        let is_proven = is_labelled || entry.derived && is_same;
+        let is_proven = ReleaseId::owning(live).is_some() && (is_same || own_apply(live).is_some());
         Self::barring_write(live, release, Some(entry)).or_else(|| (!is_proven).then(|| Self::named_by(live)))
+    }
+
+    pub(crate) fn refusal(&self, object: &Object) -> Diagnostic {
+        let problem = Diagnostic::new(format!("{} already exists and belongs to {self}", object.id()));
+        problem.at(object.name_place()).hint("to take it over, pass --adopt")
     }
 
     fn named_by(live: &Metadata) -> Self {

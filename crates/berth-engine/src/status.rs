@@ -1,7 +1,7 @@
 //! How a release is doing now.
 
 use berth_manifest::{Diagnostic, ObjectId, kinds};
-use berth_state::{Entry, Holder, Lock, ReleaseId, Revision, Stored};
+use berth_state::{Entry, Holder, Lock, ReleaseId, Revision};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
 use serde::Serialize;
@@ -43,20 +43,18 @@ pub enum Health {
 
 impl Engine {
     pub async fn status(&self) -> Result<ReleaseStatus, Error> {
-        self.interruptible(async {
-            let (stored, lock) = try_join!(self.store.head(), Lock::holder(&self.store))?;
-            self.replanning(stored, async |stored| self.status_at(stored, lock.clone()).await).await
-        })
-        .await
+        self.interruptible(self.replanning(async || self.look_at_release().await)).await
     }
 
-    async fn status_at(&self, stored: Option<Stored>, lock: Option<Holder>) -> Result<ReleaseStatus, Error> {
+    async fn look_at_release(&self) -> Result<ReleaseStatus, Error> {
+        let (stored, lock) = try_join!(self.store.head(), Lock::holder(&self.store))?;
         let release = self.store.release().clone();
         let Some(stored) = stored else {
             let problem = Diagnostic::new(format!("there is no release {release} in {}", self.cluster.name()));
             return Err(Error::Input(problem.hint("`berth list --all-namespaces` shows those that there are").into()));
         };
-        let index = self.store.index(&stored).await?;
+        let mut index = self.store.index(&stored).await?;
+        index.retain(|entry| !entry.is_hook);
         let mut live = Live::default();
         let wanted = index.iter().map(|entry| (&entry.id, entry.version.as_str()));
         live.observe(&self.cluster, Some(&release.selector()), wanted).await?;
@@ -81,7 +79,9 @@ impl Engine {
                 sent => status(Health::Missing, None, sent.map(|_| Drift::Deleted)),
             });
         };
-        if let Some(owner) = Owner::barring_write(metadata, self.store.release(), Some(entry)) {
+        let is_borrowed = entry.images.is_some();
+        if let Some(owner) = Owner::barring_write(metadata, self.store.release(), Some(entry)).filter(|_| !is_borrowed)
+        {
             return Ok(status(Health::Missing, Some(format!("it belongs to {owner}")), None));
         }
         if entry.kept {
@@ -92,7 +92,15 @@ impl Engine {
             [false, true].iter().any(|autoscaled| ownership::fingerprint(metadata, *autoscaled) == entry.fields);
         let drift =
             (entry.fields.is_some() && !is_untouched).then(|| Drift::Edited { by: Editor::since_last_apply(metadata) });
-        let target = Target { resource, id: &entry.id, uid: &metadata.uid, generation: metadata.generation };
+        let target = Target {
+            resource,
+            id: &entry.id,
+            uid: &metadata.uid,
+            generation: metadata.generation,
+            manifest: None,
+            is_labelled: ReleaseId::owning(metadata).as_ref() == Some(self.store.release()),
+            runs_to_end: false,
+        };
         let readiness = if readiness::applies_to(entry.id.group_kind(), None) {
             waiter.glance(&target).await?
         } else {

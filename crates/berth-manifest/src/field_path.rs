@@ -38,6 +38,18 @@ impl FieldPath {
         Self([self.steps(), rest.steps()].concat())
     }
 
+    /// The path of the value's parent, and the step from there.
+    pub fn split_last(&self) -> Option<(Self, &Step)> {
+        self.0.split_last().map(|(last, parent)| (Self(parent.to_vec()), last))
+    }
+
+    pub fn get_mut<'a>(&self, root: &'a mut Value) -> Option<&'a mut Value> {
+        self.0.iter().try_fold(root, |value, step| match step {
+            Step::Key(key) => value.get_mut(key),
+            Step::Index(index) => value.get_mut(index),
+        })
+    }
+
     pub fn steps(&self) -> &[Step] {
         &self.0
     }
@@ -87,6 +99,12 @@ fn has_keys(item: &Value, keys: &str) -> bool {
     keys.split(',').filter_map(|pair| pair.split_once('=')).all(|(key, json)| {
         item.get(key).is_none_or(|given| serde_json::from_str::<Value>(json).is_ok_and(|wanted| wanted == *given))
     })
+}
+
+impl FromIterator<Step> for FieldPath {
+    fn from_iter<I: IntoIterator<Item = Step>>(steps: I) -> Self {
+        Self(steps.into_iter().collect())
+    }
 }
 
 impl fmt::Display for FieldPath {

@@ -4,6 +4,8 @@ use crate::{GroupKind, Object, ObjectId, ValueExt};
 
 pub const API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService");
 pub const AUTOSCALER: GroupKind = ("autoscaling", "HorizontalPodAutoscaler");
+/// No kind of the API: how Berth names a Helm release.
+pub const CHART: GroupKind = ("helm.sh", "Chart");
 pub const CLAIM: GroupKind = ("", "PersistentVolumeClaim");
 pub const CLUSTER_ROLE: GroupKind = (RBAC, "ClusterRole");
 pub const CLUSTER_ROLE_BINDING: GroupKind = (RBAC, "ClusterRoleBinding");

@@ -6,6 +6,7 @@
 mod diagnostic;
 mod digest;
 mod field_path;
+mod image;
 pub mod kinds;
 mod object;
 pub mod pod;
@@ -17,6 +18,7 @@ pub mod yaml;
 pub use diagnostic::{Diagnostic, closest};
 pub use digest::Digest;
 pub use field_path::{FieldPath, Step};
+pub use image::Image;
 pub use object::{GroupKind, Object, ObjectId, find_duplicates};
 pub use read::read_objects;
 pub use source::{Excerpt, MAX_SOURCE_BYTES, Origin, Place, Source};

@@ -11,7 +11,7 @@ use crate::{Diagnostic, FieldPath, Origin, Place, ValueExt};
 pub type GroupKind<'a> = (&'a str, &'a str);
 
 /// What makes two objects the same one. The API version is no part of it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectId {
     /// Empty for a cluster-scoped object, and for one that has not been given the default namespace yet.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -87,6 +87,10 @@ impl Object {
         &mut self.body
     }
 
+    pub fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.body["metadata"]["annotations"][key].as_str()
     }
@@ -160,8 +164,8 @@ fn is_path_segment(text: &str) -> bool {
 }
 
 /// One error for each object that repeats an earlier one's identity.
-pub fn find_duplicates(objects: &[Object]) -> Vec<Diagnostic> {
-    let mut seen = HashMap::with_capacity(objects.len());
+pub fn find_duplicates<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Vec<Diagnostic> {
+    let mut seen = HashMap::new();
     let mut problems = Vec::new();
     for object in objects {
         match seen.entry(object.id()) {

@@ -1,33 +1,51 @@
 //! Reads what a user points Berth at into objects.
+//!
+//! Each format is a reader into one [`Project`]: [`load`] picks it. [`Project::render`] then runs all the project's
+//! sources at once, and sets images and labels on what they give. Nothing here talks to a cluster.
 
-mod files;
+mod berth_yaml;
+mod config;
+mod hooks;
+mod images;
+mod load;
+mod process;
+mod project;
+mod render;
+mod selector;
+mod skaffold;
+mod sources;
+mod values;
 
-use std::path::{Path, PathBuf};
-
-use berth_manifest::{Diagnostic, Object, Source, find_duplicates, read_objects};
-use rayon::prelude::*;
+pub use berth_yaml::json_schema;
+pub use hooks::{ContainerHook, Hook, Hooks, HostHook};
+pub use images::{DigestSource, ImageFlags, Images, image_fields};
+pub use load::{Command, Request, load};
+pub use project::{Module, Project, Remote, State};
+pub use render::{Part, Rendered, Surroundings};
 
 /// The path that stands for standard input.
 pub const STDIN: &str = "-";
 
-/// Every object in `paths`, in their order, or every problem with them.
-pub fn read(paths: &[PathBuf]) -> Result<Vec<Object>, Vec<Diagnostic>> {
-    let mut problems = Vec::new();
-    let files = files::expand(paths, &mut problems);
-    let mut objects = Vec::new();
-    for (found, faults) in files.par_iter().map(|file| read_file(file)).collect::<Vec<_>>() {
-        objects.extend(found);
-        problems.extend(faults);
-    }
-    problems.extend(find_duplicates(&objects));
-    if problems.is_empty() { Ok(objects) } else { Err(problems) }
+/// What a chart is told that its release is called when that has no name, as in `helm template`.
+pub const UNNAMED_RELEASE: &str = "release-name";
+
+type Problems = Vec<berth_manifest::Diagnostic>;
+
+/// All the values, or all the problems.
+fn gather<T>(results: impl IntoIterator<Item = Result<T, Problems>>) -> Result<Vec<T>, Problems> {
+    use itertools::Itertools;
+    let (values, problems): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
+    if problems.is_empty() { Ok(values) } else { Err(problems.concat()) }
 }
 
-fn read_file(file: &Path) -> (Vec<Object>, Vec<Diagnostic>) {
-    let source = if file == STDIN { Source::read("<stdin>", std::io::stdin()) } else { Source::open(file) };
-    let mut problems = Vec::new();
-    match source {
-        Ok(source) => (read_objects(&source, &mut problems), problems),
-        Err(problem) => (Vec::new(), problem.into()),
-    }
+/// Registries and web servers on this machine are reached without TLS, as Docker does.
+fn is_loopback(authority: &str) -> bool {
+    let url = reqwest::Url::parse(&format!("http://{authority}"));
+    let host = url.as_ref().ok().and_then(|url| url.host_str()).unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+/// The innermost cause, since the outer errors of a network stack only name its layers and repeat the URL.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -12,6 +12,9 @@ use serde_json::json;
 use crate::Error;
 use crate::error::IoContext;
 
+/// The name of the sandbox's kubeconfig context.
+pub const CONTEXT: &str = "berth-sandbox";
+
 pub(crate) const ADMIN: &str = "admin";
 pub(crate) const SYSTEM: &str = "system";
 
@@ -49,10 +52,10 @@ pub(crate) fn write_all(folder: &Path, port: u16) -> Result<(), Error> {
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "current-context": "berth-sandbox",
-            "clusters": [{"name": "berth-sandbox", "cluster": cluster}],
-            "users": [{"name": "berth-sandbox", "user": {"token": token}}],
-            "contexts": [{"name": "berth-sandbox", "context": {"cluster": "berth-sandbox", "user": "berth-sandbox"}}],
+            "current-context": CONTEXT,
+            "clusters": [{"name": CONTEXT, "cluster": cluster}],
+            "users": [{"name": CONTEXT, "user": {"token": token}}],
+            "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": CONTEXT}}],
         });
         write_private(&folder.join(kubeconfig_name(user)), &format!("{kubeconfig:#}\n"))?;
     }

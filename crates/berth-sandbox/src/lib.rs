@@ -11,6 +11,7 @@ mod node;
 pub mod packages;
 mod programs;
 
+pub use credentials::CONTEXT;
 pub use error::Error;
 pub use lifecycle::{Sandbox, Settings, State};
 pub use programs::{CONTROL_PLANE_PACKAGES, Programs};

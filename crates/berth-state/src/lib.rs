@@ -18,10 +18,10 @@ mod writer;
 
 pub use error::Error;
 pub use lock::{Holder, Lock, LockOptions};
-pub use record::{Counts, Entry, Head, Operation, Outcome, Revision};
+pub use record::{BorrowedImage, Chart, Counts, Entry, Head, Operation, Outcome, Revision, Stage};
 pub use release_id::{NAME_LABEL, NAMESPACE_LABEL, ReleaseId};
 pub use store::{Store, Stored};
-pub use writer::Writer;
+pub use writer::{Intent, Inventory, Writer};
 
 /// Who is running this process, as `user@host`.
 fn whoami() -> String {

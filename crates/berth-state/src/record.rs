@@ -1,5 +1,6 @@
 //! The stored format. A change here must leave every released record readable.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use berth_manifest::{Digest, ObjectId};
@@ -18,6 +19,8 @@ pub struct Head {
     pub latest: Revision,
     /// Oldest first.
     pub earlier: Vec<Revision>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<Chart>,
     pub(crate) index: Vec<Digest>,
 }
 
@@ -36,6 +39,9 @@ pub struct Revision {
     pub by: String,
     pub started: Timestamp,
     pub counts: Counts,
+    /// The modules that the run was limited to, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modules: Option<Vec<String>>,
     pub(crate) bodies: Vec<Digest>,
 }
 
@@ -81,6 +87,8 @@ pub struct Counts {
     pub unchanged: usize,
     pub delete: usize,
     pub keep: usize,
+    /// Of charts' hooks.
+    pub run: usize,
 }
 
 impl Counts {
@@ -89,12 +97,12 @@ impl Counts {
     }
 
     pub fn writes(&self) -> usize {
-        self.create + self.update + self.replace + self.delete
+        self.create + self.update + self.replace + self.delete + self.run
     }
 }
 
 /// An object that the release owns, or was about to create.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: ObjectId,
     pub version: String,
@@ -111,13 +119,54 @@ pub struct Entry {
     /// No longer in the manifests, and left in place because it holds data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
-    /// Made by a controller for one of the release's objects, so it has no labels of Berth's.
+    /// Made by a StatefulSet of the release, or by Helm before it, so it has no labels of Berth's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub derived: bool,
+    /// Whether a deploy has seen it ready as it was sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ready: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub module: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ObjectId>,
+    #[serde(default, rename = "hook", skip_serializing_if = "std::ops::Not::not")]
+    pub is_hook: bool,
+    /// Of a hook that runs when its chart is deleted, by which time the chart may be out of reach.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body: Option<serde_json::Value>,
+    /// Present for somebody else's object, of which the release has only set these fields.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<BTreeMap<String, BorrowedImage>>,
 }
 
 impl Entry {
     pub fn new(id: ObjectId, version: &str, rank: u32) -> Self {
-        Self { id, version: version.to_owned(), rank, uid: None, sent: None, fields: None, kept: false, derived: false }
+        Self { id, version: version.to_owned(), rank, ..Self::default() }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BorrowedImage {
+    pub original: String,
+    /// What the field can hold by Berth's doing, whether or not the last write took place.
+    pub set: BTreeSet<String>,
+}
+
+/// How far a chart's installation has come.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Chart {
+    pub id: ObjectId,
+    pub module: String,
+    pub stage: Stage,
+    /// Of its hooks when they last ran to the end. Absent while they are due.
+    pub hooks: Option<Digest>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    New,
+    /// Its pre-install hooks have run.
+    Prepared,
+    Installed,
 }

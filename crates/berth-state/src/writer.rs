@@ -9,70 +9,103 @@ use serde_json::json;
 
 use crate::chunk::{self, BODIES_PER_CHUNK, Chunk, ENTRIES_PER_CHUNK};
 use crate::record::FORMAT;
-use crate::{Counts, Entry, Error, Head, Lock, Operation, Outcome, Revision, Store, Stored};
+use crate::{Chart, Counts, Entry, Error, Head, Lock, Operation, Outcome, Revision, Store, Stored};
 
 /// Besides these, the last successful revision always stays.
 const MAX_EARLIER_REVISIONS: usize = 9;
+
+/// What a run sets out to do.
+pub struct Intent<'a> {
+    pub operation: Operation,
+    pub counts: Counts,
+    pub modules: Option<Vec<String>>,
+    pub objects: Vec<&'a Object>,
+}
+
+/// What a release has.
+pub struct Inventory {
+    pub index: Vec<Entry>,
+    pub charts: Vec<Chart>,
+}
 
 /// A revision whose intent has been recorded.
 pub struct Writer {
     store: Store,
     stored: Stored,
+    /// Chunks that this run has written and then replaced.
+    superseded: Vec<Digest>,
 }
 
 impl Writer {
     /// Records a pending revision, or fails with [`Error::Changed`] if the head is no longer `previous`.
     ///
-    /// `index` must list every object that the run may create, so that the next run can find them if this one dies.
+    /// The index must list every object that the run may create, so that the next run can find them if this one dies.
     pub async fn begin(
         lock: &Lock,
         previous: Option<&Stored>,
-        (operation, counts): (Operation, Counts),
-        objects: Vec<&Object>,
-        index: &[Entry],
+        intent: Intent<'_>,
+        inventory: Inventory,
     ) -> Result<Self, Error> {
         let store = lock.store().clone();
-        let bodies = objects.into_iter().map(|object| (object.id(), object.body())).collect();
-        let (bodies, index) = (chunk::pack(bodies, BODIES_PER_CHUNK)?, pack_index(index)?);
+        let bodies = intent.objects.into_iter().map(|object| (object.id(), object.body())).collect();
+        let (bodies, index) = (chunk::pack(bodies, BODIES_PER_CHUNK)?, pack_index(&inventory.index)?);
         let latest = Revision {
             number: previous.map_or(0, |previous| previous.head.latest.number) + 1,
-            operation,
+            operation: intent.operation,
             outcome: Outcome::Pending,
             by: crate::whoami(),
             started: Timestamp::now(),
-            counts,
+            counts: intent.counts,
+            modules: intent.modules,
             bodies: digests(&bodies),
         };
-        let earlier = previous.map(|previous| history(&previous.head)).unwrap_or_default();
-        let head = Head { format: FORMAT, release: store.release.clone(), latest, earlier, index: digests(&index) };
+        let (release, earlier) =
+            (store.release.clone(), previous.map(|previous| history(&previous.head)).unwrap_or_default());
+        let head = Head { format: FORMAT, release, latest, earlier, charts: inventory.charts, index: digests(&index) };
         let stored = save(&store, previous, head, bodies.iter().chain(&index)).await?;
-        Ok(Self { store, stored })
+        Ok(Self { store, stored, superseded: Vec::new() })
     }
 
     pub fn revision(&self) -> u64 {
         self.stored.head.latest.number
     }
 
+    pub async fn checkpoint(&mut self, inventory: Inventory) -> Result<(), Error> {
+        self.update(Outcome::Pending, inventory).await
+    }
+
     /// Records how the run ended, then deletes those of `secrets` that nothing refers to any more.
     ///
     /// A deleted release forgets its history, which holds its Secrets' values. If it has kept nothing, nothing remains.
-    pub async fn finish(self, outcome: Outcome, index: &[Entry], secrets: &[ObjectId]) -> Result<(), Error> {
-        let (store, chunks) = (&self.store, pack_index(index)?);
-        let mut head = self.stored.head.clone();
-        (head.latest.outcome, head.index) = (outcome, digests(&chunks));
-        if outcome == Outcome::Deleted {
-            head.earlier.clear();
+    pub async fn finish(mut self, outcome: Outcome, inventory: Inventory, secrets: Vec<ObjectId>) -> Result<(), Error> {
+        let is_empty = inventory.index.is_empty();
+        self.update(outcome, inventory).await?;
+        let Self { store, stored, superseded } = &self;
+        let mut unused: HashSet<_> = secrets.into_iter().map(|secret| secret.name).collect();
+        unused.extend(superseded.iter().map(|digest| store.chunk_name(*digest)));
+        for in_use in stored.head.chunks().map(|digest| store.chunk_name(digest)).chain([store.name()]) {
+            unused.remove(&in_use);
         }
-        let stored = save(store, Some(&self.stored), head, &chunks).await?;
-
-        let in_use: HashSet<_> =
-            stored.head.chunks().map(|digest| store.chunk_name(digest)).chain([store.name()]).collect();
-        let unused = secrets.iter().filter(|secret| !in_use.contains(&secret.name));
-        try_join_all(unused.map(|secret| store.cluster.delete(store.secrets.of(secret), json!({})))).await?;
-        if outcome == Outcome::Deleted && index.is_empty() {
+        try_join_all(
+            unused.iter().map(|name| store.cluster.delete(store.secrets.at(&store.namespace, name), json!({}))),
+        )
+        .await?;
+        if outcome == Outcome::Deleted && is_empty {
             let unchanged = json!({"preconditions": {"resourceVersion": stored.resource_version}});
             store.cluster.delete(store.secrets.at(&store.namespace, &store.name()), unchanged).await?;
         }
+        Ok(())
+    }
+
+    async fn update(&mut self, outcome: Outcome, inventory: Inventory) -> Result<(), Error> {
+        let chunks = pack_index(&inventory.index)?;
+        let mut head = Head { charts: inventory.charts, index: digests(&chunks), ..self.stored.head.clone() };
+        head.latest.outcome = outcome;
+        if outcome == Outcome::Deleted {
+            head.earlier.clear();
+        }
+        let stored = save(&self.store, Some(&self.stored), head, &chunks).await?;
+        self.superseded.extend(std::mem::replace(&mut self.stored, stored).head.index);
         Ok(())
     }
 }

@@ -25,7 +25,7 @@ pub(crate) enum Command {
     /// Show what a deploy would change, without writing to the cluster
     #[command(after_help = "Example:\n  berth plan k8s/ --name shop --exit-code")]
     Plan(Plan),
-    /// Print the objects, without a cluster
+    /// Print the objects; needs no cluster
     #[command(after_help = "Example:\n  berth render 'k8s/**/*.yaml' --output all.yaml")]
     Render(Render),
     /// Delete a release's objects, except those that hold data
@@ -33,13 +33,15 @@ pub(crate) enum Command {
     Delete(Delete),
     /// Show whether a release's objects are ready, and which have drifted
     #[command(after_help = "Example:\n  berth status --name shop -n shop")]
-    Status(Release),
+    Status(Status),
     /// List releases
     #[command(after_help = "Example:\n  berth list --all-namespaces")]
     List(List),
     /// Manage a local cluster in which containers do not run
     #[command(subcommand)]
     Sandbox(Sandbox),
+    /// Print the JSON Schema of berth.yaml, for editors
+    Schema,
 }
 
 #[derive(Args)]
@@ -71,16 +73,31 @@ pub(crate) struct Plan {
 pub(crate) struct Render {
     #[command(flatten)]
     pub(crate) input: Input,
-    /// Give this namespace to the objects that need one and have none
-    #[arg(short, long)]
-    pub(crate) namespace: Option<String>,
+    /// Never connect, and add no namespace that -n does not give
+    #[arg(long)]
+    pub(crate) offline: bool,
     /// Write to this file, which only its owner can read
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     pub(crate) output: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Args)]
+pub(crate) struct Status {
+    #[command(flatten)]
+    pub(crate) selection: Selection,
+    #[command(flatten)]
+    pub(crate) release: Release,
 }
 
 #[derive(Args)]
 pub(crate) struct Delete {
+    #[command(flatten)]
+    pub(crate) selection: Selection,
+    /// Show the plan, and delete nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
     /// Delete claims, volumes, Namespaces and CRDs too
     #[arg(long)]
     pub(crate) delete_data: bool,
@@ -135,18 +152,88 @@ pub(crate) struct SandboxSettings {
 }
 
 #[derive(Args)]
-pub(crate) struct Input {
-    /// Manifest files, folders or globs, or - for standard input
-    #[arg(value_name = "PATH", required = true)]
+pub(crate) struct Selection {
+    /// A project, a kustomization, a chart, or manifest files, folders, globs and URLs; - is standard input
+    /// [default: berth.yaml, else skaffold.yaml]
+    #[arg(value_name = "PATH")]
     pub(crate) paths: Vec<PathBuf>,
+    /// The target of berth.yaml to use
+    #[arg(short, long, value_name = "NAME", help_heading = "Release")]
+    pub(crate) target: Option<String>,
+    /// The project file
+    #[arg(short, long, value_name = "FILE", help_heading = "Skaffold")]
+    pub(crate) filename: Option<PathBuf>,
+    /// Profiles to activate, or with a leading - to deactivate
+    #[arg(
+        short,
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        help_heading = "Skaffold"
+    )]
+    pub(crate) profile: Vec<String>,
+    /// Only these modules and those they require; the others are left as they are
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',', help_heading = "Skaffold")]
+    pub(crate) module: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Input {
+    #[command(flatten)]
+    pub(crate) selection: Selection,
+    /// Use this reference wherever the manifests have the image NAME
+    #[arg(
+        short,
+        long,
+        visible_alias = "images",
+        value_name = "[NAME=]REF",
+        value_delimiter = ',',
+        help_heading = "Values"
+    )]
+    pub(crate) image: Vec<String>,
+    /// Add a label to every object, though not to pod templates
+    #[arg(short, long, value_name = "KEY[=VALUE]", value_delimiter = ',', help_heading = "Values")]
+    pub(crate) label: Vec<String>,
+    /// Set a value of the charts
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Values")]
+    pub(crate) set: Vec<String>,
+    /// Read values for the charts
+    #[arg(long, value_name = "FILE", help_heading = "Values")]
+    pub(crate) values: Vec<PathBuf>,
+    /// Where the images' digests come from
+    #[arg(long, value_name = "SOURCE", default_value = "tag", help_heading = "Values")]
+    pub(crate) digest_source: DigestSource,
+    /// Take images from the output of `skaffold build --file-output`
+    #[arg(short = 'a', long, value_name = "FILE", help_heading = "Skaffold")]
+    pub(crate) build_artifacts: Option<PathBuf>,
+    /// Give every artifact this tag
+    #[arg(long, help_heading = "Skaffold")]
+    pub(crate) tag: Option<String>,
+    /// Move the artifacts into this repository
+    #[arg(short, long, value_name = "REPO", help_heading = "Skaffold")]
+    pub(crate) default_repo: Option<String>,
+    /// Leave the manifests' images as they are
+    #[arg(long, help_heading = "Skaffold", conflicts_with = "digest_source")]
+    pub(crate) skip_render: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum DigestSource {
+    /// Use the references as they are given
+    Tag,
+    /// Ask the registry, with Docker's credentials
+    Remote,
+    /// Leave the manifests' images as they are
+    None,
 }
 
 #[derive(Args)]
 pub(crate) struct Release {
-    /// The release's name
+    /// The release's name [default: that in berth.yaml]
     #[arg(long, env = "BERTH_NAME", help_heading = "Release")]
     pub(crate) name: Option<String>,
-    /// The release's namespace, and that of objects which name none [default: the context's]
+    /// The release's namespace, and that of objects which name none [default: the project's or the context's]
     #[arg(short, long, help_heading = "Release")]
     pub(crate) namespace: Option<String>,
     #[command(flatten)]
@@ -177,9 +264,12 @@ pub(crate) struct Running {
     /// Do not wait for objects to become ready or to go away
     #[arg(long)]
     pub(crate) no_wait: bool,
-    /// Give up if writing and waiting take longer
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
-    pub(crate) timeout: Duration,
+    /// Give up if writing and waiting take longer [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) timeout: Option<Duration>,
+    /// Run no hook of the project or its charts, except those that render
+    #[arg(long)]
+    pub(crate) no_hooks: bool,
     /// Wait this long for another run to release the lock
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
     pub(crate) lock_timeout: Duration,
@@ -193,7 +283,7 @@ fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     parse_duration(text).map(|duration| duration.min(Duration::from_secs(u32::MAX.into())))
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
     /// Use the sandbox, and start it if it is not running
@@ -203,8 +293,8 @@ pub(crate) struct Connection {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[arg(long, visible_alias = "kube-context", value_name = "NAME")]
+    pub(crate) context: Option<String>,
     /// The kubeconfig's cluster to use
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
@@ -244,6 +334,17 @@ pub(crate) struct Connection {
     /// Retry a request that has had no reply for this long [default: 70s]
     #[arg(long, value_name = "DURATION", value_parser = duration, hide_short_help = true)]
     request_timeout: Option<Duration>,
+}
+
+impl Connection {
+    /// Whether the user has named a cluster, rather than left it to the kubeconfig.
+    pub(crate) fn is_explicit(&self) -> bool {
+        self.sandbox
+            || self.kubeconfig.is_some()
+            || self.context.is_some()
+            || self.cluster.is_some()
+            || self.server.is_some()
+    }
 }
 
 impl From<Connection> for ConnectOptions {

@@ -1,33 +1,56 @@
 //! The user's objects as they will be sent.
 
+pub(crate) mod hook;
 mod normalize;
+pub(crate) mod remote;
 
 use std::collections::HashMap;
 
 use berth_cluster::{Address, Cluster, Lookup, Resource};
 use berth_manifest::kinds::{self, Definition};
 use berth_manifest::{Diagnostic, Digest, FieldPath, GroupKind, Object, ObjectId, ValueExt, find_duplicates};
-use berth_state::ReleaseId;
+use berth_project::{Images, Project, Rendered};
+use berth_state::{Entry, ReleaseId};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
+use self::hook::ChartHook;
+pub(crate) use self::normalize::strip_server_fields;
+use self::remote::RemoteObject;
 use crate::graph::{self, Graph};
-use crate::{Error, annotations};
+use crate::{Engine, Error, annotations};
 
 #[derive(Default)]
 pub(crate) struct App {
     pub(crate) objects: Vec<Desired>,
     /// Its objects are numbered as in `objects`.
     pub(crate) graph: Graph,
+    pub(crate) parts: Vec<Part>,
+    pub(crate) remotes: Vec<RemoteObject>,
+    pub(crate) images: Images,
+    /// The modules that the run is about, unless that is all of them.
+    pub(crate) scope: Option<Vec<String>>,
     positions: HashMap<ObjectId, usize>,
 }
 
+/// A chart, or a module's other sources.
+pub(crate) struct Part {
+    pub(crate) module: String,
+    pub(crate) chart: Option<ObjectId>,
+    pub(crate) hooks: Vec<ChartHook>,
+    pub(crate) creates_namespace: bool,
+    pub(crate) skips_waiting: bool,
+    pub(crate) after: Vec<usize>,
+}
+
+#[derive(Debug)]
 pub(crate) struct Desired {
     pub(crate) object: Object,
     pub(crate) resource: Resource,
     /// False for a kind or version that only a CRD of this deploy brings.
     pub(crate) is_served: bool,
+    pub(crate) part: usize,
 }
 
 impl Desired {
@@ -50,12 +73,30 @@ impl Desired {
 }
 
 impl App {
+    /// What a delete leaves of the project's modules.
+    pub(crate) fn empty(project: &Project) -> Self {
+        let modules = project.modules.iter().map(|module| module.name.clone());
+        Self { scope: project.is_partial.then(|| modules.collect()), ..Self::default() }
+    }
+
     pub(crate) async fn resolve(
         cluster: &Cluster,
         release: &ReleaseId,
-        mut objects: Vec<Object>,
+        project: &Project,
+        rendered: Rendered,
+        remotes: Vec<RemoteObject>,
     ) -> Result<Self, Error> {
-        if objects.is_empty() {
+        let mut app = Self { remotes, images: rendered.images, ..Self::empty(project) };
+        let (mut objects, mut homes, mut namespaces) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, part) in rendered.parts.into_iter().enumerate() {
+            let berth_project::Part { module, chart, namespace, creates_namespace, skips_waiting, after, objects: own } =
+                part;
+            app.parts.push(Part { module, chart, hooks: Vec::new(), creates_namespace, skips_waiting, after });
+            namespaces.push(namespace.unwrap_or_else(|| release.namespace().to_owned()));
+            homes.extend(std::iter::repeat_n(position, own.len()));
+            objects.extend(own);
+        }
+        if objects.is_empty() && app.remotes.is_empty() {
             let problem = Diagnostic::new("there are no objects to deploy")
                 .note("deploying nothing would remove everything that the release has")
                 .hint("to remove a release, run `berth delete`");
@@ -70,24 +111,70 @@ impl App {
             return Err(Error::Input(problems));
         }
         let resources = find_resources(cluster, &objects).await?;
-        for (object, (resource, _)) in objects.iter_mut().zip(&resources) {
-            if resource.is_namespaced == object.id().namespace.is_empty() {
-                object.set_namespace(if resource.is_namespaced { release.namespace() } else { "" });
-            }
+        let mut hooks = HashMap::<_, Vec<_>>::new();
+        for ((mut object, (resource, is_served)), part) in objects.into_iter().zip(resources).zip(homes) {
+            settle_namespace(&mut object, &resource, &namespaces[part]);
+            let is_hook = app.parts[part].chart.is_some() && object.annotation(hook::PHASES).is_some();
+            let list = if is_hook { hooks.entry(part).or_default() } else { &mut app.objects };
+            list.push(Desired { object, resource, is_served, part });
         }
-        let duplicates = find_duplicates(&objects);
-        if !duplicates.is_empty() {
-            return Err(Error::Input(duplicates));
+        for (part, hooks) in hooks {
+            app.parts[part].hooks = ChartHook::sorted(hooks, &mut problems);
         }
-        let positions = objects.iter().enumerate().map(|(position, object)| (object.id().clone(), position)).collect();
-        let graph = graph::build(&objects, &positions, release.namespace()).map_err(Error::Input)?;
-        let desire = |(object, (resource, is_served))| Desired { object, resource, is_served };
-        Ok(Self { objects: objects.into_iter().zip(resources).map(desire).collect(), graph, positions })
+        problems.extend(find_duplicates(
+            app.objects.iter().map(|desired| &desired.object).chain(app.remotes.iter().map(|remote| &remote.live)),
+        ));
+        if !problems.is_empty() {
+            return Err(Error::Input(problems));
+        }
+        app.positions =
+            app.objects.iter().enumerate().map(|(position, desired)| (desired.id().clone(), position)).collect();
+        app.graph = graph::build(&app, release.namespace()).map_err(Error::Input)?;
+        Ok(app)
     }
 
     pub(crate) fn position(&self, id: &ObjectId) -> Option<usize> {
         self.positions.get(id).copied()
     }
+
+    pub(crate) fn hooks(&self) -> impl Iterator<Item = &Desired> + Clone {
+        self.parts.iter().flat_map(|part| &part.hooks).map(|hook| &hook.desired)
+    }
+
+    pub(crate) fn with_hooks(&self) -> impl Iterator<Item = &Desired> {
+        self.objects.iter().chain(self.hooks())
+    }
+
+    pub(crate) fn has_module(&self, name: &str) -> bool {
+        self.scope.as_ref().is_none_or(|scope| scope.iter().any(|module| module == name))
+    }
+
+    /// Whether the entry is this run's to remove, should it not be wanted.
+    pub(crate) fn covers(&self, entry: &Entry) -> bool {
+        self.has_module(&entry.module)
+    }
+
+    pub(crate) fn has_chart_of(&self, entry: &Entry) -> bool {
+        entry.chart.is_some() && self.parts.iter().any(|part| part.chart == entry.chart)
+    }
+
+    pub(crate) fn waits_for(&self, engine: &Engine, desired: &Desired) -> bool {
+        engine.options.wait && !self.parts[desired.part].skips_waiting
+    }
+}
+
+/// Gives `default` to a namespaced object that has none, and takes the namespace off any other.
+pub(crate) fn settle_namespace(object: &mut Object, resource: &Resource, default: &str) {
+    if resource.is_namespaced == object.id().namespace.is_empty() {
+        object.set_namespace(if resource.is_namespaced { default } else { "" });
+    }
+}
+
+/// For hooks from the record, which are as they were sent.
+pub(crate) async fn resolve_hooks(cluster: &Cluster, objects: Vec<Object>) -> Result<Vec<ChartHook>, Error> {
+    let resources = find_resources(cluster, &objects).await?;
+    let desire = |(object, (resource, is_served))| Desired { object, resource, is_served, part: 0 };
+    Ok(ChartHook::sorted(objects.into_iter().zip(resources).map(desire).collect(), &mut Vec::new()))
 }
 
 /// The hash by which the next run recognises an unchanged manifest.

@@ -44,7 +44,7 @@ fn fault(object: &Object, path: &FieldPath, fault: &str) -> Diagnostic {
 }
 
 /// Generators and `kubectl get` write these.
-fn strip_server_fields(object: &mut Object) {
+pub(crate) fn strip_server_fields(object: &mut Object) {
     let template = pod::template_keys(object.id().group_kind()).unwrap_or_default();
     let body = object.body_mut();
     body.remove_at("", "status");

@@ -7,35 +7,76 @@ use berth_manifest::pod::PodSpec;
 use berth_manifest::{Diagnostic, Object, ObjectId, ValueExt};
 use itertools::Itertools;
 
-use super::{Graph, Node};
+use super::{Graph, Moment, Node};
 use crate::annotations::{self, DEPENDS_ON};
+use crate::app::App;
 
 /// Custom resources are deleted before the controllers that finalize them, and webhooks before their servers.
 const CUSTOM_RESOURCE_RANK: u32 = 1 << 10;
 const WEBHOOK_RANK: u32 = 1 << 20;
 
-pub(crate) fn build(
-    objects: &[Object],
-    positions: &HashMap<ObjectId, usize>,
-    default_namespace: &str,
-) -> Result<Graph, Vec<Diagnostic>> {
+pub(crate) fn build(app: &App, default_namespace: &str) -> Result<Graph, Vec<Diagnostic>> {
+    let objects = &app.objects.iter().map(|desired| &desired.object).collect_vec();
     let mut graph = Graph::new(objects.len());
-    add_references(&mut graph, objects, positions);
+    add_references(&mut graph, objects, app);
     let mut problems = add_declared(&mut graph, objects, default_namespace);
-    add_barriers(&mut graph, objects);
-    let floor = |position: usize| match objects[position].id() {
-        id if intercepts_requests(id) => WEBHOOK_RANK,
-        id if !kinds::is_built_in(&id.group) => CUSTOM_RESOURCE_RANK,
-        _ => 0,
-    };
-    if let Err(cycle) = graph.assign_ranks(floor) {
-        problems.push(cycle_problem(&cycle.iter().map(|position| &objects[*position]).collect_vec()));
+    let is_gated = graph.downstream_of((0..objects.len()).filter(|at| objects[*at].annotation(DEPENDS_ON).is_some()));
+    let members = (0..objects.len()).into_group_map_by(|at| app.objects[*at].part);
+    let members = (0..app.parts.len()).map(|part| members.get(&part).map_or(&[][..], Vec::as_slice)).collect_vec();
+    members.iter().for_each(|members| add_barriers(&mut graph, objects, members, &is_gated));
+    add_parts(&mut graph, app, &members);
+    if let Err(cycle) = graph.assign_ranks(|position| lowest_rank(objects[position].id())) {
+        problems.push(cycle_problem(&cycle.iter().map(|position| objects[*position]).collect_vec()));
     }
     if problems.is_empty() { Ok(graph) } else { Err(problems) }
 }
 
+/// An object's rank if it depends on nothing.
+pub(crate) fn lowest_rank(id: &ObjectId) -> u32 {
+    match id {
+        id if intercepts_requests(id) => WEBHOOK_RANK,
+        id if !kinds::is_built_in(&id.group) => CUSTOM_RESOURCE_RANK,
+        id => u32::from(!id.is(kinds::NAMESPACE) && !id.is(kinds::CRD)),
+    }
+}
+
+/// A chart's hooks stand before and after its objects, and a part's pods after the parts that it requires.
+fn add_parts(graph: &mut Graph, app: &App, members: &[&[usize]]) {
+    let id = |at: &usize| app.objects[*at].id();
+    let is_groundwork =
+        |at: &usize| matches!(id(at).group_kind(), kinds::CRD | kinds::NAMESPACE | kinds::QUOTA | kinds::LIMIT_RANGE);
+    let mut ends = Vec::new();
+    for (position, (part, members)) in app.parts.iter().zip(members).enumerate() {
+        let workloads =
+            members.iter().copied().filter(|at| PodSpec::of(&app.objects[*at].object).is_some()).collect_vec();
+        let start = graph.barrier([], &workloads, None);
+        let end = graph.barrier(members.iter().copied().map(Node::Ready), &[], None);
+        ends.push((start, end));
+        if part.chart.is_none() {
+            continue;
+        }
+        // Without hooks nothing is held back, and the two barriers only move the chart's record on.
+        let held = members.iter().copied().filter(|at| !part.hooks.is_empty() && !is_groundwork(at)).collect_vec();
+        let homes = part
+            .hooks
+            .iter()
+            .filter_map(|hook| app.position(&ObjectId::new(kinds::NAMESPACE, "", &hook.desired.id().namespace)));
+        let groundwork = members.iter().copied().filter(is_groundwork).chain(homes).unique().map(Node::Ready);
+        let before = graph.barrier(groundwork.chain([start]), &held, Some((position, Moment::Before)));
+        let after = graph.barrier(
+            members.iter().copied().map(Node::Applied).chain([before]),
+            &[],
+            Some((position, Moment::After)),
+        );
+        graph.link(after, end);
+    }
+    for (part, (start, _)) in app.parts.iter().zip(&ends) {
+        part.after.iter().for_each(|first| graph.link(ends[*first].1, *start));
+    }
+}
+
 /// An object follows those that it names, and those that admit it.
-fn add_references(graph: &mut Graph, objects: &[Object], positions: &HashMap<ObjectId, usize>) {
+fn add_references(graph: &mut Graph, objects: &[&Object], app: &App) {
     let numbered = || objects.iter().enumerate();
     let crds: HashMap<_, _> =
         numbered().filter_map(|(at, crd)| Some((Definition::of(crd)?.group_kind(), at))).collect();
@@ -47,14 +88,14 @@ fn add_references(graph: &mut Graph, objects: &[Object], positions: &HashMap<Obj
 
     for (position, object) in numbered() {
         let id = object.id();
-        let mut firsts = references(object).iter().filter_map(|named| positions.get(named)).collect_vec();
+        let mut firsts = references(object).iter().filter_map(|named| app.position(named)).collect_vec();
         if !admits(id) {
             firsts.extend(limits.get(&id.namespace).into_iter().flatten());
         }
         if let Some(pods) = PodSpec::of(object) {
             firsts.extend(bindings.get(&pods.service_account()).into_iter().flatten());
         }
-        firsts.into_iter().unique().for_each(|first| graph.link(Node::Applied(*first), Node::Applied(position)));
+        firsts.into_iter().unique().for_each(|first| graph.link(Node::Applied(first), Node::Applied(position)));
         if let Some(crd) = crds.get(&id.group_kind()) {
             graph.link(Node::Ready(*crd), Node::Applied(position));
         }
@@ -102,7 +143,7 @@ fn bound_accounts(object: &Object) -> impl Iterator<Item = ObjectId> {
 }
 
 /// `berth.dev/depends-on` lists `[NAMESPACE/]KIND[.GROUP]/NAME`.
-fn add_declared(graph: &mut Graph, objects: &[Object], default_namespace: &str) -> Vec<Diagnostic> {
+fn add_declared(graph: &mut Graph, objects: &[&Object], default_namespace: &str) -> Vec<Diagnostic> {
     let declaring =
         objects.iter().enumerate().filter_map(|(at, object)| Some((at, object, object.annotation(DEPENDS_ON)?)));
     let declaring = declaring.collect_vec();
@@ -136,7 +177,7 @@ fn add_declared(graph: &mut Graph, objects: &[Object], default_namespace: &str) 
 fn find_target(
     target: &str,
     own_namespace: &str,
-    objects: &[Object],
+    objects: &[&Object],
     by_name: &HashMap<&str, Vec<usize>>,
 ) -> Result<usize, &'static str> {
     let (namespace, kind, name) = match target.split('/').collect_vec()[..] {
@@ -159,17 +200,15 @@ fn find_target(
 /// they do not intercept the writes that bring up their own servers.
 ///
 /// Whatever waits for a declared dependency is not waited for here, so a barrier never closes a cycle.
-fn add_barriers(graph: &mut Graph, objects: &[Object]) {
-    let all = || 0..objects.len();
-    let is_gated = graph.downstream_of(all().filter(|at| objects[*at].annotation(DEPENDS_ON).is_some()));
-    for members in all().into_group_map_by(|at| &objects[*at].id().namespace).into_values() {
+fn add_barriers(graph: &mut Graph, objects: &[&Object], members: &[usize], is_gated: &[bool]) {
+    let applied = |positions: Vec<usize>| positions.into_iter().filter(|at| !is_gated[*at]).map(Node::Applied);
+    for members in members.iter().copied().into_group_map_by(|at| &objects[*at].id().namespace).into_values() {
         let is_network = |at: &usize| matches!(objects[*at].id().group_kind(), kinds::SERVICE | kinds::NETWORK_POLICY);
-        let network = members.iter().copied().filter(|at| !is_gated[*at] && is_network(at)).collect_vec();
-        let workloads = members.iter().copied().filter(|at| PodSpec::of(&objects[*at]).is_some()).collect_vec();
-        graph.barrier(&network, &workloads);
+        let workloads = members.iter().copied().filter(|at| PodSpec::of(objects[*at]).is_some()).collect_vec();
+        graph.barrier(applied(members.into_iter().filter(is_network).collect()), &workloads, None);
     }
-    let (webhooks, others): (Vec<_>, Vec<_>) = all().partition(|at| intercepts_requests(objects[*at].id()));
-    graph.barrier(&others.into_iter().filter(|at| !is_gated[*at]).collect_vec(), &webhooks);
+    let (webhooks, others): (Vec<_>, Vec<_>) = members.iter().partition(|at| intercepts_requests(objects[**at].id()));
+    graph.barrier(applied(others), &webhooks, None);
 }
 
 fn intercepts_requests(id: &ObjectId) -> bool {

@@ -1,19 +1,26 @@
 //! The order in which objects are written.
 //!
 //! Each object is two nodes, "applied" and then "ready", so that a dependent can wait for either. A barrier stands for
-//! a set of nodes, which keeps "all of these before all of those" linear in size.
+//! a set of nodes, which keeps "all of these before all of those" linear in size. A chart's hooks run at two barriers.
 
 mod edges;
 
 use std::collections::VecDeque;
 
-pub(crate) use edges::build;
+pub(crate) use edges::{build, lowest_rank};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Node {
     Applied(usize),
     Ready(usize),
     Barrier(usize),
+}
+
+/// Before a chart's objects are written, or after.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Moment {
+    Before,
+    After,
 }
 
 #[derive(Default)]
@@ -24,12 +31,14 @@ pub(crate) struct Graph {
     after: Vec<Vec<Node>>,
     /// By object: a dependent has a higher rank than what it depends on.
     ranks: Vec<u32>,
+    /// By barrier: the part whose hooks run there, if any do.
+    hooks: Vec<Option<(usize, Moment)>>,
 }
 
 impl Graph {
     fn new(objects: usize) -> Self {
         let nodes = vec![Vec::new(); 2 * objects];
-        let mut graph = Self { objects, before: nodes.clone(), after: nodes, ranks: Vec::new() };
+        let mut graph = Self { objects, before: nodes.clone(), after: nodes, ..Self::default() };
         (0..objects).for_each(|object| graph.link(Node::Applied(object), Node::Ready(object)));
         graph
     }
@@ -48,16 +57,24 @@ impl Graph {
         self.before[then_slot].push(first);
     }
 
-    /// Each of `firsts` is applied before any of `thens`.
-    fn barrier(&mut self, firsts: &[usize], thens: &[usize]) {
-        if firsts.is_empty() || thens.is_empty() {
-            return;
-        }
-        let barrier = Node::Barrier(self.before.len() - 2 * self.objects);
+    /// Each of `firsts` is complete before any of `thens` is applied.
+    fn barrier(
+        &mut self,
+        firsts: impl IntoIterator<Item = Node>,
+        thens: &[usize],
+        hooks: Option<(usize, Moment)>,
+    ) -> Node {
+        let barrier = Node::Barrier(self.hooks.len());
+        self.hooks.push(hooks);
         self.before.push(Vec::new());
         self.after.push(Vec::new());
-        firsts.iter().for_each(|first| self.link(Node::Applied(*first), barrier));
+        firsts.into_iter().for_each(|first| self.link(first, barrier));
         thens.iter().for_each(|then| self.link(barrier, Node::Applied(*then)));
+        barrier
+    }
+
+    pub(crate) fn hooks_at(&self, node: Node) -> Option<(usize, Moment)> {
+        if let Node::Barrier(number) = node { self.hooks[number] } else { None }
     }
 
     /// By object: whether it is one of `seeds` or waits for one, however indirectly.
@@ -81,7 +98,7 @@ impl Graph {
             let highest = self.before[self.slot(node)].iter().filter_map(|first| ranks[self.slot(*first)]).max();
             ranks[self.slot(node)] = match node {
                 Node::Applied(object) => Some(highest.map_or(0, |rank| rank + 1).max(floor(object))),
-                _ => highest,
+                _ => highest.or(Some(0)),
             };
             schedule.complete(node);
         }
@@ -122,7 +139,8 @@ impl Graph {
 
     pub(crate) fn schedule(&self) -> Schedule<'_> {
         let unmet: Vec<_> = self.before.iter().map(Vec::len).collect();
-        let free = (0..self.objects).filter(|object| unmet[*object] == 0).map(Node::Applied).collect();
+        let nodes = (0..self.hooks.len()).map(Node::Barrier).chain((0..self.objects).map(Node::Applied));
+        let free = nodes.filter(|node| unmet[self.slot(*node)] == 0).collect();
         Schedule { graph: self, unmet, free }
     }
 }

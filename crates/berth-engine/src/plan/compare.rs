@@ -10,7 +10,7 @@ use futures::{TryFutureExt, try_join};
 use itertools::Itertools;
 
 use super::autoscale::Autoscaled;
-use super::{Action, Change, Index, Plan, Step, Terminating, dry_run, removal};
+use super::{Action, Change, Index, Plan, Step, Terminating, borrowed, charts, dry_run, removal, takeover};
 use crate::app::{self, App, Desired};
 use crate::live::Live;
 use crate::ownership::{self, Owner};
@@ -32,13 +32,25 @@ pub(crate) async fn build(
         let entries = engine.store.index(stored).await?;
         Ok::<_, Error>(entries.into_iter().map(|entry| (entry.id.clone(), entry)).collect())
     };
-    let (index, (), autoscaled) = try_join!(
+    let (mut index, (), autoscaled) = try_join!(
         read_index,
         live.observe(cluster, own.as_ref(), wanted).err_into(),
         Autoscaled::find(cluster, release, app).err_into(),
     )?;
-    let unwanted = index.values().filter(|entry| app.position(&entry.id).is_none());
-    live.observe(cluster, own.as_ref(), unwanted.map(|entry| (&entry.id, entry.version.as_str()))).await?;
+    let recorded_charts = stored.as_ref().map(|stored| stored.head.charts.clone()).unwrap_or_default();
+    if engine.options.adopt {
+        takeover::add_helm_releases(engine, app, &recorded_charts, &mut live, &mut index).await?;
+    }
+    let is_wanted = |id: &ObjectId| {
+        app.position(id).is_some()
+            || app.hooks().any(|hook| hook.id() == id)
+            || app.remotes.iter().any(|remote| remote.live.id() == id)
+    };
+    let (unwanted, carried): (Vec<_>, Vec<_>) =
+        index.values().filter(|entry| !is_wanted(&entry.id)).partition(|entry| app.covers(entry));
+    live.observe(cluster, own.as_ref(), unwanted.iter().map(|entry| (&entry.id, entry.version.as_str()))).await?;
+    let is_removed = |entry: &&Entry| entry.images.is_none() && !(entry.is_hook && app.has_chart_of(entry));
+    let removed = unwanted.into_iter().filter(is_removed).collect_vec();
 
     let last_outcome = stored.as_ref().map(|stored| stored.head.latest.outcome);
     let mut plan = Plan {
@@ -50,6 +62,14 @@ pub(crate) async fn build(
         new_namespaces: Vec::new(),
         steps: Vec::with_capacity(app.objects.len()),
         removals: Vec::new(),
+        borrowings: borrowed::plan(engine, app, &index).await?,
+        carried: carried.into_iter().cloned().collect(),
+        charts: Vec::new(),
+        chart_runs: Vec::new(),
+        hooks: Vec::new(),
+        hook_entries: charts::hook_entries(app, &index, &live),
+        farewells: Vec::new(),
+        farewell_entries: Vec::new(),
         terminating: Vec::new(),
         // A delete always goes through the record, of which a killed one may have left parts.
         record_is_stale: operation == Operation::Delete
@@ -57,31 +77,39 @@ pub(crate) async fn build(
     };
     let mut comparison = Comparison { engine, app, live: &live, index: &index, autoscaled, problems: Vec::new() };
     for position in 0..app.objects.len() {
-        comparison.add_step(position, last_outcome, &mut plan);
+        comparison.add_step(position, &mut plan);
     }
     let absent_namespaces = comparison.check_namespaces(&mut plan).await?;
     let mut problems = comparison.problems;
     let (refusals, removals) = try_join!(
         dry_run::verify(engine, app, &live, &absent_namespaces, &mut plan.steps),
-        removal::plan(engine, app, &live, &index),
+        removal::plan(engine, app, &live, removed, &plan.carried),
     )?;
+    plan.removals = removals;
+    charts::plan(engine, app, &recorded_charts, &index, &mut plan).await?;
     problems.extend(refusals);
+    problems.extend(charts::check(engine, app, &plan, &index, &absent_namespaces).await?);
     if !problems.is_empty() {
         return Err(Error::Refused(problems));
     }
-    plan.removals = removals;
-    plan.record_is_stale |= record_differs(&plan, &index);
+    plan.record_is_stale |= record_differs(&plan, &index)
+        || plan
+            .charts
+            .iter()
+            .sorted_by_key(|chart| &chart.id)
+            .ne(recorded_charts.iter().sorted_by_key(|chart| &chart.id));
     plan.counts = plan.count();
     Ok(plan)
 }
 
+/// A fingerprint or a readiness that could be recorded only saves a request, and is not worth a write.
 fn record_differs(plan: &Plan, index: &Index) -> bool {
-    let kept = plan.removals.iter().filter_map(|removal| removal.entry.as_ref());
-    let mut entries = plan.steps.iter().map(|step| &step.entry).chain(kept);
     let is_recorded = |entry: &Entry| {
-        index.get(&entry.id).is_some_and(|old| (old.sent, &old.uid, old.kept) == (entry.sent, &entry.uid, entry.kept))
+        index.get(&entry.id).is_some_and(|old| {
+            (old.sent, &old.uid, old.kept, &old.module) == (entry.sent, &entry.uid, entry.kept, &entry.module)
+        })
     };
-    entries.clone().count() != index.len() || !entries.all(is_recorded)
+    plan.entries().count() != index.len() || !plan.entries().all(is_recorded)
 }
 
 struct Comparison<'a> {
@@ -95,7 +123,7 @@ struct Comparison<'a> {
 
 impl Comparison<'_> {
     /// An object that may have changed gets `Update`, which its dry run confirms or revises.
-    fn add_step(&mut self, position: usize, last_outcome: Option<Outcome>, plan: &mut Plan) {
+    fn add_step(&mut self, position: usize, plan: &mut Plan) {
         let desired = &self.app.objects[position];
         let (id, live) = (desired.id(), self.live.get(desired.id()));
         let recorded = self.index.get(id);
@@ -109,6 +137,8 @@ impl Comparison<'_> {
         };
         let mut entry = Entry::new(id.clone(), desired.object.version(), self.app.graph.rank(position));
         entry.uid = recorded.and_then(|recorded| recorded.uid.clone());
+        let part = &self.app.parts[desired.part];
+        (entry.module, entry.chart) = (part.module.clone(), part.chart.clone());
         let change = Change::new(id, Action::Create);
         let mut step =
             Step { change, entry, digest, live: None, is_autoscaled, is_taken_over: false, reads_first: false };
@@ -117,7 +147,7 @@ impl Comparison<'_> {
         match live {
             None if was_sent && desired.cleans_itself_up() => {
                 step.change.action = Action::Unchanged;
-                step.entry.sent = Some(digest);
+                (step.entry.sent, step.entry.ready) = (Some(digest), true);
             }
             None if desired.cleans_itself_up() => {}
             None => step.change.drift = recorded.and_then(|recorded| recorded.sent).map(|_| Drift::Deleted),
@@ -128,8 +158,9 @@ impl Comparison<'_> {
             }
             Some(live) => {
                 // Nobody has seen how a Job from a deploy that did not wait has ended.
-                let may_have_failed =
-                    id.is(kinds::JOB) && self.engine.options.wait && last_outcome == Some(Outcome::Applied);
+                let may_have_failed = id.is(kinds::JOB)
+                    && self.app.waits_for(self.engine, desired)
+                    && !recorded.is_some_and(|recorded| recorded.ready);
                 self.compare_existing(desired, &live.metadata, was_sent && !may_have_failed, &mut step);
             }
         }
@@ -143,7 +174,7 @@ impl Comparison<'_> {
         let is_untouched = is_same && fields.is_some() && recorded.is_some_and(|recorded| recorded.fields == fields);
         step.live = Some((live.uid.clone(), live.generation));
         step.change.action = Action::Update;
-        step.is_taken_over = !is_same;
+        step.is_taken_over = !is_same || recorded.is_some_and(|recorded| recorded.derived);
 
         match Owner::barring_write(live, self.engine.store.release(), recorded) {
             Some(owner) if self.engine.options.adopt => {
@@ -153,12 +184,12 @@ impl Comparison<'_> {
             Some(owner) => {
                 // Nothing more is asked about an object that will not be written.
                 step.change.action = Action::Unchanged;
-                let problem = Diagnostic::new(format!("{} already exists and belongs to {owner}", desired.id()));
-                self.problems.push(problem.at(desired.object.name_place()).hint("to take it over, pass --adopt"));
+                self.problems.push(owner.refusal(&desired.object));
             }
             None if was_sent && is_untouched => {
                 step.change.action = Action::Unchanged;
                 (step.entry.sent, step.entry.fields) = (Some(step.digest), fields);
+                step.entry.ready = recorded.is_some_and(|recorded| recorded.ready);
             }
             None if !is_untouched && recorded.is_some_and(|recorded| recorded.fields.is_some()) => {
                 step.change.drift = Some(Drift::Edited { by: Vec::new() });
@@ -173,8 +204,15 @@ impl Comparison<'_> {
             plan.steps.iter().filter(|step| step.change.action == Action::Create).map(|step| &step.change.object);
         let mut absent: HashSet<_> =
             created.clone().filter(|id| id.is(kinds::NAMESPACE)).map(|id| id.name.clone()).collect();
-        let for_record = (plan.stored.is_none() && !self.app.objects.is_empty()).then(|| self.engine.store.namespace());
-        let needed = created.map(|id| id.namespace.as_str()).chain(for_record).filter(|name| !name.is_empty()).unique();
+        let for_record =
+            (plan.stored.is_none() && plan.operation == Operation::Deploy).then(|| self.engine.store.namespace());
+        let hooks = self.app.hooks().map(Desired::id);
+        let needed = created
+            .chain(hooks)
+            .map(|id| id.namespace.as_str())
+            .chain(for_record)
+            .filter(|name| !name.is_empty())
+            .unique();
         let outside = needed.map(|name| ObjectId::new(kinds::NAMESPACE, "", name));
         let outside = outside.filter(|id| self.app.position(id).is_none()).collect_vec();
 
@@ -190,7 +228,10 @@ impl Comparison<'_> {
                 Some(Some(_)) | None => continue,
             }
             absent.insert(id.name.clone());
-            if self.engine.options.create_namespace {
+            let is_charts = self.app.parts.iter().any(|part| {
+                part.creates_namespace && part.chart.as_ref().is_some_and(|chart| chart.namespace == id.name)
+            });
+            if self.engine.options.create_namespace || is_charts {
                 plan.new_namespaces.push(Change::new(id, Action::Create));
             } else {
                 self.problems.push(self.missing_namespace(&id.name));

@@ -65,11 +65,11 @@ impl Verifier<'_> {
         } else if self.absent_namespaces.contains(&desired.id().namespace) {
             step.change.unverified =
                 Some("their namespace does not exist yet, so only their fields were checked".into());
-            self.check_fields(desired, "default").await?;
+            check_fields(&self.engine.cluster, desired, "default").await?;
         } else if is_terminating {
             step.change.unverified =
                 Some("an object of that name is being deleted, so only their fields were checked".into());
-            self.check_fields(desired, &desired.id().namespace).await?;
+            check_fields(&self.engine.cluster, desired, &desired.id().namespace).await?;
         } else if step.change.action == Action::Create {
             self.dry_run::<Partial>(desired, desired.body()).await?;
         } else {
@@ -147,17 +147,6 @@ impl Verifier<'_> {
         if is_in_the_way { Ok(()) } else { Err(error.into()) }
     }
 
-    /// Has the server validate the object as a new one in `namespace`, whose policies and contents do not matter.
-    async fn check_fields(&self, desired: &Desired, namespace: &str) -> Result<(), berth_cluster::Error> {
-        let mut object = desired.object.clone();
-        object.set_namespace(namespace);
-        let quiet = self.hasty.observed(|_| {});
-        match quiet.create::<Partial>(desired.resource.of(object.id()), object.body(), Write::DryRun).await {
-            Err(error) if error.status().is_none_or(is_about_fields) => Err(error),
-            _ => Ok(()),
-        }
-    }
-
     /// Waits for a webhook that is down, unless this deploy is what brings it up.
     async fn dry_run<T: berth_cluster::Reply>(
         &self,
@@ -195,7 +184,8 @@ impl Verifier<'_> {
         }
         // An apply stops at the first unknown field, where a create names them all.
         if status.message.contains("field not declared in schema")
-            && let Err(berth_cluster::Error::Status(all)) = self.check_fields(desired, &desired.id().namespace).await
+            && let Err(berth_cluster::Error::Status(all)) =
+                check_fields(&self.engine.cluster, desired, &desired.id().namespace).await
             && all.message.contains("strict decoding error")
         {
             status = *all;
@@ -227,8 +217,26 @@ impl Verifier<'_> {
                 _ => false,
             }
         };
-        let cure = self.app.graph.inputs(position).find(is_cure)?;
-        Some(format!("they need {}, which this deploy writes first", self.app.objects[cure].id()))
+        let is_wanted_hook =
+            |hook: &&Desired| says(&["not found", "was found"]) && status.message.contains(&hook.id().name);
+        let cure = self.app.graph.inputs(position).find(is_cure).map(|cure| &self.app.objects[cure]);
+        let cure = cure.or_else(|| self.app.hooks().find(is_wanted_hook))?;
+        Some(format!("they need {}, which this deploy writes first", cure.id()))
+    }
+}
+
+/// Has the server validate the object as a new one in `namespace`, whose policies and contents do not matter.
+pub(super) async fn check_fields(
+    cluster: &Cluster,
+    desired: &Desired,
+    namespace: &str,
+) -> Result<(), berth_cluster::Error> {
+    let mut object = desired.object.clone();
+    object.set_namespace(namespace);
+    let quiet = cluster.with_webhook_patience(Duration::ZERO).observed(|_| {});
+    match quiet.create::<Partial>(desired.resource.of(object.id()), object.body(), Write::DryRun).await {
+        Err(error) if error.status().is_none_or(is_about_fields) => Err(error),
+        _ => Ok(()),
     }
 }
 

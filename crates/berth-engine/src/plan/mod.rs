@@ -1,22 +1,28 @@
 //! Decides what a run will do, without writing anything.
 
 mod autoscale;
+pub(crate) mod borrowed;
+mod charts;
 mod compare;
 mod diff;
 mod dry_run;
 mod immutable;
 mod removal;
 pub(crate) mod request;
+mod takeover;
 
 use std::collections::HashMap;
 
 use berth_cluster::Resource;
 use berth_manifest::{Digest, ObjectId};
-use berth_state::{Counts, Entry, Operation, ReleaseId, Stored};
+use berth_state::{Chart, Counts, Entry, Operation, ReleaseId, Stored};
 pub(crate) use compare::build;
 pub use diff::FieldChange;
 use serde::Serialize;
 
+use self::borrowed::Borrowing;
+use self::charts::ChartRun;
+use crate::app::hook::ChartHook;
 use crate::{Drift, Editor};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -30,6 +36,8 @@ pub enum Action {
     Delete,
     /// No longer wanted, but left in the cluster.
     Keep,
+    /// A chart's hook.
+    Run,
 }
 
 /// What happens to one object.
@@ -78,6 +86,26 @@ pub struct Plan {
     pub(crate) steps: Vec<Step>,
     #[serde(skip)]
     pub(crate) removals: Vec<Removal>,
+    #[serde(skip)]
+    pub(crate) borrowings: Vec<Borrowing>,
+    /// The entries of other modules, which stay as they are.
+    #[serde(skip)]
+    pub(crate) carried: Vec<Entry>,
+    /// What to record of each chart before any hook has run.
+    #[serde(skip)]
+    pub(crate) charts: Vec<Chart>,
+    #[serde(skip)]
+    pub(crate) chart_runs: Vec<ChartRun>,
+    /// The hooks that are due, as they are shown.
+    #[serde(skip)]
+    pub(crate) hooks: Vec<Change>,
+    #[serde(skip)]
+    pub(crate) hook_entries: Vec<Entry>,
+    /// The delete hooks of charts that go, and their entries, which stay until the end.
+    #[serde(skip)]
+    pub(crate) farewells: Vec<ChartHook>,
+    #[serde(skip)]
+    pub(crate) farewell_entries: Vec<Entry>,
     /// Objects that must be gone before this plan can be trusted.
     #[serde(skip)]
     pub(crate) terminating: Vec<Terminating>,
@@ -89,7 +117,17 @@ pub struct Plan {
 impl Plan {
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         let steps = self.steps.iter().map(|step| &step.change);
-        self.new_namespaces.iter().chain(steps).chain(self.removals.iter().map(|removal| &removal.change))
+        let borrowed = self.borrowings.iter().map(|borrowing| &borrowing.change);
+        let removed = self.removals.iter().map(|removal| &removal.change);
+        self.new_namespaces.iter().chain(&self.hooks).chain(steps).chain(borrowed).chain(removed)
+    }
+
+    /// The index to record as the intent. Of two entries for one object, the later counts.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+        let removed = self.removals.iter().filter_map(|removal| removal.entry.as_ref());
+        let borrowed = self.borrowings.iter().map(|borrowing| &borrowing.entry);
+        let wanted = self.steps.iter().map(|step| &step.entry).chain(&self.hook_entries).chain(borrowed);
+        self.carried.iter().chain(&self.farewell_entries).chain(removed).chain(wanted)
     }
 
     fn count(&self) -> Counts {
@@ -102,6 +140,7 @@ impl Plan {
                 Action::Unchanged => &mut counts.unchanged,
                 Action::Delete => &mut counts.delete,
                 Action::Keep => &mut counts.keep,
+                Action::Run => &mut counts.run,
             } += 1;
         }
         counts

@@ -5,20 +5,26 @@ use std::collections::HashSet;
 use berth_cluster::{OptionalExt, Partial, Resource, Selector};
 use berth_manifest::pod::PodSpec;
 use berth_manifest::{ObjectId, ValueExt, kinds};
-use berth_state::{Entry, Operation, ReleaseId, Store};
+use berth_state::{Entry, ReleaseId, Store};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Action, Change, Index, Removal};
+use super::{Action, Change, Removal};
 use crate::app::App;
 use crate::live::{Live, LiveObject};
 use crate::ownership::Owner;
 use crate::{Engine, Error, annotations};
 
-pub(super) async fn plan(engine: &Engine, app: &App, live: &Live, index: &Index) -> Result<Vec<Removal>, Error> {
-    let unwanted = index.values().filter(|entry| app.position(&entry.id).is_none());
-    let mut existing = unwanted.filter_map(|entry| Some((entry, live.get(&entry.id)?))).collect_vec();
+/// `carried` are the entries of the modules that the run is not about.
+pub(super) async fn plan(
+    engine: &Engine,
+    app: &App,
+    live: &Live,
+    unwanted: Vec<&Entry>,
+    carried: &[Entry],
+) -> Result<Vec<Removal>, Error> {
+    let mut existing = unwanted.iter().filter_map(|entry| Some((*entry, live.get(&entry.id)?))).collect_vec();
     if existing.is_empty() {
         return Ok(Vec::new());
     }
@@ -29,9 +35,10 @@ pub(super) async fn plan(engine: &Engine, app: &App, live: &Live, index: &Index)
 
     let mut removals = existing.into_iter().map(|(entry, live)| decide(engine, entry.clone(), live)).collect_vec();
     let claims = try_join_all(removals.iter().map(|removal| claims_of(engine, removal))).await?;
-    let new_claims = claims.into_iter().flatten().filter(|(entry, _)| !index.contains_key(&entry.id));
+    let new_claims =
+        claims.into_iter().flatten().filter(|(entry, _)| !unwanted.iter().any(|known| known.id == entry.id));
     removals.extend(new_claims.map(|(entry, live)| decide(engine, entry, &live)));
-    spare_those_in_use(engine, app, live, &mut removals).await?;
+    spare_those_in_use(engine, app, live, carried, &mut removals).await?;
     removals.sort_by_cached_key(|removal| {
         (std::cmp::Reverse(removal.entry.as_ref().map(|entry| entry.rank)), removal.change.object.clone())
     });
@@ -75,7 +82,8 @@ async fn claims_of(engine: &Engine, removal: &Removal) -> Result<Vec<(Entry, Liv
     });
     let record = |metadata: berth_cluster::Metadata| {
         // After the StatefulSet, whose pods use the claim, and before any Namespace.
-        let mut entry = Entry::new(resource.at(&id.namespace, &metadata.name).id(), "v1", entry.rank.saturating_sub(1));
+        let (id, module) = (resource.at(&id.namespace, &metadata.name).id(), entry.module.clone());
+        let mut entry = Entry { module, ..Entry::new(id, "v1", 1) };
         (entry.uid, entry.derived) = (Some(metadata.uid.clone()), true);
         (entry, LiveObject { resource: resource.clone(), metadata })
     };
@@ -92,7 +100,13 @@ fn is_numbered(name: &str, prefix: &str) -> bool {
 }
 
 /// Even `--delete-data` leaves a Namespace, CRD or claim that something which stays still needs.
-async fn spare_those_in_use(engine: &Engine, app: &App, live: &Live, removals: &mut [Removal]) -> Result<(), Error> {
+async fn spare_those_in_use(
+    engine: &Engine,
+    app: &App,
+    live: &Live,
+    carried: &[Entry],
+    removals: &mut [Removal],
+) -> Result<(), Error> {
     let let_go = removals.iter().filter(|removal| removal.entry.is_none());
     let let_go = let_go.map(|removal| (removal.change.object.clone(), removal.resource.clone()));
     let staying = app.objects.iter().map(|desired| (desired.id().clone(), desired.resource.clone())).chain(let_go);
@@ -101,8 +115,12 @@ async fn spare_those_in_use(engine: &Engine, app: &App, live: &Live, removals: &
         needed.insert(ObjectId::new(kinds::NAMESPACE, "", &id.namespace));
         needed.insert(ObjectId::new(kinds::CRD, "", &format!("{}.{}", resource.plural, resource.group)));
     }
-    let operation = if app.objects.is_empty() { Operation::Delete } else { Operation::Deploy };
-    if operation == Operation::Deploy {
+    needed.extend(carried.iter().map(|entry| ObjectId::new(kinds::NAMESPACE, "", &entry.id.namespace)));
+    let defines_carried = |crd: &ObjectId| {
+        crd.is(kinds::CRD)
+            && carried.iter().any(|entry| crd.name.split_once('.').is_some_and(|(_, group)| group == entry.id.group))
+    };
+    if !app.parts.is_empty() || !carried.is_empty() {
         needed.insert(ObjectId::new(kinds::NAMESPACE, "", engine.store.namespace()));
     }
     needed.extend(
@@ -120,7 +138,7 @@ async fn spare_those_in_use(engine: &Engine, app: &App, live: &Live, removals: &
     for removal in removals.iter_mut().filter(|removal| kinds::holds_data(removal.change.object.group_kind())) {
         let (id, Some(entry)) = (&removal.change.object, &mut removal.entry) else { continue };
         let is_going = live.get(id).is_some_and(|live| live.metadata.deletion_timestamp.is_some());
-        let reason = if needed.contains(id) || is_claimed(id) {
+        let reason = if needed.contains(id) || is_claimed(id) || defines_carried(id) {
             "it is still in use".to_owned()
         } else if id.is(kinds::NAMESPACE) && removal.change.action == Action::Delete && !is_going {
             let Some(other) = other_release_in(engine, &id.name).await? else { continue };

@@ -30,12 +30,7 @@ impl Run<'_> {
             // It can finish and vanish before a later watch would have seen it.
             self.waiter.start_watching(&desired.resource, desired.id()).await?;
         }
-        let applied = self.write(desired, step).await.map_err(|error| match error {
-            Error::Cluster(berth_cluster::Error::Status(status)) => {
-                Error::Failed(refusal::explain(&desired.object, &status, &self.engine.redactor))
-            }
-            other => other,
-        })?;
+        let applied = self.write(desired, step).await.map_err(|error| explain_refusal(self.engine, desired, error))?;
         // A Job counts as sent once it has succeeded, so that the next deploy looks at one that has not.
         let is_done = !(self.is_awaited[position] && desired.id().is(kinds::JOB));
         self.update_entry(desired.id(), |entry| {
@@ -108,7 +103,7 @@ impl Run<'_> {
     }
 
     /// Leaves Berth the only deploy tool with a claim on the object. No value changes, so no pod restarts.
-    async fn shed_former_owners(
+    pub(super) async fn shed_former_owners(
         &self,
         desired: &Desired,
         mut live: Metadata,
@@ -131,6 +126,15 @@ impl Run<'_> {
             }
         }
         Ok(live)
+    }
+}
+
+pub(super) fn explain_refusal(engine: &Engine, desired: &Desired, error: Error) -> Error {
+    match error {
+        Error::Cluster(berth_cluster::Error::Status(status)) => {
+            Error::Failed(refusal::explain(&desired.object, &status, &engine.redactor))
+        }
+        other => other,
     }
 }
 

@@ -4,10 +4,10 @@ use berth_cluster::Deletion;
 use berth_manifest::{Diagnostic, kinds};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use serde_json::json;
 
 use super::{MAX_WRITES_UNDER_WAY, Run};
+use crate::app::hook::{POST_DELETE, PRE_DELETE};
 use crate::ownership::Owner;
 use crate::plan::Removal;
 use crate::{Action, Engine, Error, Event, Plan, annotations};
@@ -24,14 +24,28 @@ fn deletions(plan: &Plan) -> impl Iterator<Item = &Removal> {
 }
 
 impl Run<'_> {
-    /// Each rank is gone before the next begins, even without waiting: a finalizer may need what comes after it.
+    /// Hooks that run after a chart is deleted still have their namespace and their CRDs.
     pub(super) async fn prune(&self) -> Result<(), Error> {
         let last = own_namespace(self.engine, self.plan).map(|removal| &removal.change.object);
-        let removals = deletions(self.plan).filter(|removal| Some(&removal.change.object) != last).collect_vec();
+        let is_groundwork =
+            |removal: &&Removal| matches!(removal.change.object.group_kind(), kinds::NAMESPACE | kinds::CRD);
+        let (groundwork, rest): (Vec<_>, Vec<_>) =
+            deletions(self.plan).filter(|removal| Some(&removal.change.object) != last).partition(is_groundwork);
+        self.run_delete_hooks(PRE_DELETE).await?;
+        self.remove_by_rank(&rest, !groundwork.is_empty() || !self.plan.farewells.is_empty()).await?;
+        self.run_delete_hooks(POST_DELETE).await?;
+        self.index
+            .borrow_mut()
+            .retain(|id, entry| entry.kept || !self.plan.farewell_entries.iter().any(|hook| hook.id == *id));
+        self.remove_by_rank(&groundwork, false).await
+    }
+
+    /// Each rank is gone before the next begins, even without waiting: a finalizer may need what comes after it.
+    async fn remove_by_rank(&self, removals: &[&Removal], more_follows: bool) -> Result<(), Error> {
         let rank = |removal: &Removal| removal.entry.as_ref().map(|entry| entry.rank);
         let mut ranks = removals.chunk_by(|one, other| rank(one) == rank(other)).peekable();
         while let Some(removals) = ranks.next() {
-            self.remove_all(removals, self.engine.options.wait || ranks.peek().is_some()).await?;
+            self.remove_all(removals, self.engine.options.wait || more_follows || ranks.peek().is_some()).await?;
         }
         Ok(())
     }
@@ -87,7 +101,10 @@ impl Run<'_> {
 
     fn forget(&self, removal: &Removal, was_deleted: bool) {
         let object = &removal.change.object;
-        self.index.borrow_mut().remove(object);
+        // A hook that has yet to run stays on record, though its last run's object has gone.
+        if self.index.borrow().get(object).is_none_or(|entry| entry.body.is_none() || self.plan.farewells.is_empty()) {
+            self.index.borrow_mut().remove(object);
+        }
         if was_deleted {
             self.engine.emit(Event::Deleted { object });
         } else {

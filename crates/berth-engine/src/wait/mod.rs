@@ -45,6 +45,25 @@ pub(crate) struct Target<'a> {
     pub(crate) id: &'a ObjectId,
     pub(crate) uid: &'a str,
     pub(crate) generation: i64,
+    pub(crate) manifest: Option<&'a Desired>,
+    /// Whether it has the release's labels.
+    pub(crate) is_labelled: bool,
+    /// Whether a Pod must succeed, and not only be ready.
+    pub(crate) runs_to_end: bool,
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn of(desired: &'a Desired, uid: &'a str, generation: i64) -> Self {
+        Self {
+            resource: &desired.resource,
+            id: desired.id(),
+            uid,
+            generation,
+            manifest: Some(desired),
+            is_labelled: true,
+            runs_to_end: false,
+        }
+    }
 }
 
 pub(crate) struct Waiter<'a> {
@@ -100,14 +119,9 @@ impl<'a> Waiter<'a> {
     }
 
     /// With `inputs_changed`, what ails the object now may be what this deploy has just cured.
-    pub(crate) async fn ready(
-        &self,
-        target: &Target<'_>,
-        desired: &Desired,
-        inputs_changed: bool,
-    ) -> Result<(), Error> {
+    pub(crate) async fn ready(&self, target: &Target<'_>, inputs_changed: bool) -> Result<(), Error> {
         let id = target.id;
-        let feed = self.feed(target.resource, id, true).await?;
+        let feed = self.feed(target.resource, id, target.is_labelled).await?;
         let changed = feed.listen(&id.name);
         let mut patience = Patience::new(&self.peers, inspect::has_pods(id), inputs_changed);
         let (mut surroundings, mut last_seen) = (None, Instant::now());
@@ -122,11 +136,24 @@ impl<'a> Waiter<'a> {
                 let look = self.look(target, &object, &mut surroundings).await;
                 match patience.weigh(&look) {
                     Verdict::Waiting(_) if last_state.is_some() => (Verdict::Failed("it was deleted".into()), None),
+                    Verdict::Failed(reason)
+                        if self.engine.options.tolerates_failures
+                            && !matches!(look.readiness, Readiness::Failed(_)) =>
+                    {
+                        (Verdict::Waiting(reason), look.symptom)
+                    }
                     verdict => (verdict, look.symptom),
                 }
             } else if last_seen.elapsed() > LAG && !self.exists(target, &mut last_seen).await? {
                 let ended = Verdict::Ready(Some("it has ended and been cleaned up"));
-                (if desired.cleans_itself_up() { ended } else { Verdict::Failed("it was deleted".into()) }, None)
+                (
+                    if target.manifest.is_some_and(Desired::cleans_itself_up) {
+                        ended
+                    } else {
+                        Verdict::Failed("it was deleted".into())
+                    },
+                    None,
+                )
             } else {
                 (Verdict::Waiting(String::new()), None)
             };
@@ -139,7 +166,9 @@ impl<'a> Waiter<'a> {
                 }
                 Verdict::Failed(reason) => {
                     let problem = self.explain(id, "failed", Waiting { reason, log }).await;
-                    return Err(Error::Failed(problem.at(desired.object.name_place()).into()));
+                    return Err(Error::Failed(
+                        problem.at(target.manifest.and_then(|desired| desired.object.name_place())).into(),
+                    ));
                 }
                 Verdict::Waiting(reason) => self.report(id, Waiting { reason, log }),
             }
@@ -149,7 +178,7 @@ impl<'a> Waiter<'a> {
 
     /// The object's state now, with the reason if it is not ready. `None` if it has gone.
     pub(crate) async fn glance(&self, target: &Target<'_>) -> Result<Option<Readiness>, Error> {
-        let feed = self.feed(target.resource, target.id, true).await?;
+        let feed = self.feed(target.resource, target.id, target.is_labelled).await?;
         let Some(object) = feed.get(&target.id.name, target.uid) else { return Ok(None) };
         if let ready @ (Readiness::Ready | Readiness::Silent) = readiness::judge(target.resource, &object) {
             return Ok(Some(ready));
@@ -196,7 +225,7 @@ impl<'a> Waiter<'a> {
         let mut problems =
             join_all(waiting.iter().map(|(id, waiting)| self.explain(id, &state, waiting.clone()))).await;
         if problems.is_empty() {
-            problems.push(Diagnostic::new(format!("the writes {state}")));
+            problems.push(Diagnostic::new(format!("a write or a hook {state}")));
         }
         Err(Error::Failed(problems))
     }
@@ -213,7 +242,10 @@ impl<'a> Waiter<'a> {
         object: &Arc<Value>,
         surroundings: &mut Option<Surroundings<'t>>,
     ) -> Look {
-        let (id, readiness) = (target.id, readiness::judge(target.resource, object));
+        let (id, mut readiness) = (target.id, readiness::judge(target.resource, object));
+        if target.runs_to_end && id.is(kinds::POD) && object["status"]["phase"] == "Running" {
+            readiness = Readiness::Pending("it is running".into());
+        }
         let is_plain = match readiness {
             Readiness::Ready | Readiness::Silent => !inspect::runs_pods(id, object),
             _ => id.is(kinds::CRD) || inspect::has_pods(id) && readiness::replicas(object) == 0,

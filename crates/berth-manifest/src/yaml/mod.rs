@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 pub(crate) use self::positions::Positions;
-pub use self::write::{WriteError, to_string};
+pub use self::write::{WriteError, objects_to_string, to_string};
 use crate::{Diagnostic, FieldPath, Origin, Source};
 
 /// Below this size, starting threads costs more than it saves.

@@ -1,6 +1,14 @@
+use rayon::prelude::*;
 use serde_json::Value;
 
+use crate::Object;
+
 pub type WriteError = serde_saphyr::ser::Error;
+
+/// A stream of documents, in the objects' order.
+pub fn objects_to_string(objects: &[&Object]) -> Result<String, WriteError> {
+    objects.par_iter().map(|object| Ok(format!("---\n{}", to_string(object.body())?))).collect()
+}
 
 /// One document that reads back as `value` under YAML 1.1.
 pub fn to_string(value: &Value) -> Result<String, WriteError> {

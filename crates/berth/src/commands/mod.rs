@@ -1,12 +1,12 @@
 mod confirm;
+mod project;
 mod release;
 mod render;
 mod sandbox;
 
 use berth_cluster::{Cluster, ConnectOptions};
-use berth_manifest::{Diagnostic, Object};
 
-use crate::args::{Command, Connection, Input};
+use crate::args::{Command, Connection};
 use crate::failure::{Exit, Failure};
 use crate::output::Printer;
 
@@ -18,17 +18,10 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
         Command::Delete(args) => release::delete(args, printer).await?,
         Command::Status(args) => release::status(args, printer).await?,
         Command::List(args) => release::list(args, printer).await?,
+        Command::Schema => printer.data(&berth_project::json_schema()),
         Command::Sandbox(command) => return sandbox::run(command, printer).await,
     }
     Ok(Exit::Done)
-}
-
-/// Starts reading at once, on another thread.
-fn read(input: Input) -> impl Future<Output = Result<Vec<Object>, Vec<Diagnostic>>> {
-    let reading = tokio::task::spawn_blocking(move || berth_project::read(&input.paths));
-    async {
-        reading.await.unwrap_or_else(|error| Err(Diagnostic::new(format!("cannot read the manifests: {error}")).into()))
-    }
 }
 
 async fn connect(connection: Connection, printer: &Printer) -> Result<Cluster, Failure> {

@@ -98,6 +98,12 @@ impl Printer {
             Event::Plan(plan) if plan.counts.writes() + plan.counts.keep == 0 => {}
             Event::Plan(plan) => self.state().progress.print(&plan::render(plan)),
             Event::Warning(warning) => self.state().progress.print(&diagnostic::render(Severity::Warning, warning)),
+            Event::Hook { hook, output } => {
+                let prefix = style::paint(style::DIM, format!("[{hook}]"));
+                self.state().progress.print(
+                    &output.lines().map(|line| format!("{prefix} {}\n", style::plain(line))).collect::<String>(),
+                );
+            }
             Event::Note { message } => self.state().progress.print(&style::note(message)),
             _ => self.state().progress.advance(event),
         }

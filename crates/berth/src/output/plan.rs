@@ -25,17 +25,15 @@ pub(super) fn render(plan: &Plan) -> String {
 }
 
 fn totals(counts: &Counts) -> String {
-    let Counts { create, update, replace, delete, keep, unchanged } = *counts;
-    let all = [
-        (create, "to create"),
-        (update, "to update"),
-        (replace, "to replace"),
-        (delete, "to delete"),
-        (keep, "to keep"),
-        (unchanged, "unchanged"),
-    ];
-    let parts = all.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
+    let parts = tally(counts, ["to create", "to update", "to replace", "to delete", "to run", "to keep", "unchanged"]);
     (counts.writes() == 0).then(|| "no changes".to_owned()).into_iter().chain(parts).join(", ")
+}
+
+/// Each count that is not zero, with its word.
+pub(super) fn tally(counts: &Counts, words: [&str; 7]) -> impl Iterator<Item = String> {
+    let Counts { create, update, replace, delete, run, keep, unchanged } = *counts;
+    let all = [create, update, replace, delete, run, keep, unchanged].into_iter().zip(words);
+    all.filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}"))
 }
 
 fn change(change: &Change) -> String {
@@ -43,6 +41,7 @@ fn change(change: &Change) -> String {
         Action::Create => paint(GREEN, "+ create "),
         Action::Update => paint(YELLOW, "~ update "),
         Action::Replace => paint(RED, "± replace"),
+        Action::Run => paint(YELLOW, "> run    "),
         Action::Delete => paint(RED, "- delete "),
         Action::Keep | Action::Unchanged => paint(DIM, "= keep   "),
     };

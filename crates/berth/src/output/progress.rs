@@ -62,6 +62,7 @@ impl Progress {
             }
             Event::Applied { object, action: Action::Create } => self.wrote("created", object),
             Event::Applied { object, action: Action::Replace } => self.wrote("replaced", object),
+            Event::Applied { object, action: Action::Run } => self.wrote("started", object),
             Event::Applied { object, .. } => self.wrote("updated", object),
             Event::Deleted { object } => self.wrote("deleted", object),
             Event::Waiting { object, reason } if self.live.is_some() => {
@@ -73,7 +74,7 @@ impl Progress {
                 self.stop_waiting(object);
                 self.line(GREEN, "ready", object, note);
             }
-            Event::Plan(_) | Event::Note { .. } | Event::Warning(_) => {}
+            Event::Plan(_) | Event::Hook { .. } | Event::Note { .. } | Event::Warning(_) => {}
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_engine::{Health, ReleaseStatus, Summary};
-use berth_state::{Counts, Head, Outcome, ReleaseId, Revision};
+use berth_state::{Head, Operation, Outcome, ReleaseId, Revision};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -14,19 +14,14 @@ pub(super) fn summary(summary: &Summary, elapsed: Duration) -> String {
     let Some(revision) = summary.revision else {
         return format!("There is no release {release}, so nothing was deleted.\n");
     };
-    let Counts { create, update, replace, delete, keep, unchanged } = summary.counts;
-    let all = [
-        (create, "created"),
-        (update, "updated"),
-        (replace, "replaced"),
-        (delete, "deleted"),
-        (keep, "kept"),
-        (unchanged, "unchanged"),
-    ];
     let totals =
-        all.iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).join(", ");
+        super::plan::tally(&summary.counts, ["created", "updated", "replaced", "deleted", "run", "kept", "unchanged"])
+            .join(", ");
     let totals = if totals.is_empty() { "no objects".to_owned() } else { totals };
     let mut text = match summary.outcome {
+        Outcome::Applied if summary.operation == Operation::Delete => {
+            format!("{} some modules of {release} in {seconds}: {totals}\n", paint(GREEN, "Deleted"))
+        }
         Outcome::Deleted => format!("{} {release} in {seconds}: {totals}\n", paint(GREEN, "Deleted")),
         _ if !summary.changed => {
             format!("{} {release} at revision {revision}: {totals}\n", paint(GREEN, "No changes to"))

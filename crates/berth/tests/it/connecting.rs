@@ -1,5 +1,4 @@
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -27,16 +26,8 @@ fn deploy_with(scene: &Scene<'_>, config: &Value) -> Outcome {
 fn plugin_user(scene: &Scene<'_>, statuses: &[Value]) -> Value {
     let replies = statuses.iter().map(|status| format!("{}\n", json!({"kind": "ExecCredential", "status": status})));
     scene.write("config/replies", &replies.collect::<String>());
-    scene.write(
-        "config/plugin",
-        "#!/bin/sh\ncd \"${0%/*}\"; echo \"$1 $MODE\" >>runs; sed -n \"$(wc -l <runs)p\" replies\n",
-    );
-    std::fs::set_permissions(scene.path("config/plugin"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    scene.script("config/plugin", r#"cd "${0%/*}"; echo "$1 $MODE" >>runs; sed -n "$(wc -l <runs)p" replies"#);
     json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin", "args": ["get"], "env": [{"name": "MODE", "value": "test"}]}})
-}
-
-fn plugin_runs(scene: &Scene<'_>) -> String {
-    std::fs::read_to_string(scene.path("config/runs")).unwrap()
 }
 
 #[test]
@@ -74,9 +65,9 @@ fn an_exec_plugin_runs_once_and_again_only_when_its_token_is_refused() {
     let valid = config["users"][0]["user"].clone();
     config["users"][0]["user"] = plugin_user(&scene, &[valid.clone(), json!({"token": "revoked"}), valid]);
     deploy_with(&scene, &config).ok();
-    assert_eq!(plugin_runs(&scene), "get test\n");
+    assert_eq!(scene.read("config/runs"), "get test\n");
     deploy_with(&scene, &config).ok();
-    assert_eq!(plugin_runs(&scene).lines().count(), 3);
+    assert_eq!(scene.read("config/runs").lines().count(), 3);
     deploy_with(&scene, &config).exits(1).says("printed no ExecCredential");
 }
 
@@ -92,7 +83,7 @@ fn client_certificates_work_from_files_and_from_a_plugin() {
     config["users"][0]["user"] =
         plugin_user(&scene, &[json!({"clientCertificateData": certificate, "clientKeyData": key})]);
     deploy_with(&scene, &config).ok();
-    assert_eq!(plugin_runs(&scene), "get test\n");
+    assert_eq!(scene.read("config/runs"), "get test\n");
 }
 
 #[test]

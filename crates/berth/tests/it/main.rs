@@ -3,15 +3,19 @@
 
 mod support;
 
+mod charts;
 mod connecting;
 mod corpus;
 mod faults;
 mod kubelet;
 mod ordering;
 mod planning;
+mod projects;
 mod pruning;
 mod reading;
 mod sandbox;
+mod skaffold;
+mod sources;
 mod state;
 mod terminal;
 mod updating;

@@ -4,7 +4,7 @@ use berth_manifest::ValueExt;
 use serde_json::{Value, json};
 
 use crate::support::manifests::config_map;
-use crate::support::{BERTH, Cluster, Outcome, Running, Scene};
+use crate::support::{BERTH, Outcome, Running, Scene};
 
 fn rendered_names(outcome: Outcome) -> Vec<String> {
     outcome.ok().values().iter().map(|event| event["object"]["metadata"]["name"].text().to_owned()).collect()
@@ -15,20 +15,9 @@ pub(crate) fn kubectl_reads(scene: &Scene<'_>, file: &str) -> Vec<Value> {
     scene.run("kubectl", &format!("label --local --recursive -f {file} -o json absent-")).ok().values()
 }
 
-fn berth_reads(scene: &Scene<'_>, file: &str) -> Vec<Value> {
-    scene
-        .run(BERTH, &format!("render {file} --json"))
-        .ok()
-        .values()
-        .iter()
-        .map(|event| event["object"].clone())
-        .collect()
-}
-
 #[test]
 fn reads_files_folders_globs_and_stdin_without_a_cluster() {
-    let cluster = Cluster::unstarted_sandbox();
-    let scene = Scene::without_namespace(&cluster);
+    let scene = Scene::offline();
     scene.write("k8s/b.yaml", &config_map("b", "")).write("k8s/deep/c.YML", &config_map("c", ""));
     scene.write("k8s/a.json", r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}"#);
     scene.write("k8s/README.md", "# Not a manifest").write("k8s/.github/ci.yaml", "on: push");
@@ -43,8 +32,7 @@ fn reads_files_folders_globs_and_stdin_without_a_cluster() {
 
 #[test]
 fn files_saved_on_windows_give_the_clean_result() {
-    let cluster = Cluster::unstarted_sandbox();
-    let scene = Scene::without_namespace(&cluster);
+    let scene = Scene::offline();
     let clean = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    café\n    bar\n";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     scene.write("clean.yaml", clean).write("utf8.yaml", &windows);
@@ -52,15 +40,14 @@ fn files_saved_on_windows_give_the_clean_result() {
         .unwrap();
     std::fs::write(scene.path("latin1.yaml"), clean.chars().map(|c| c as u8).collect::<Vec<_>>()).unwrap();
 
-    assert_eq!(berth_reads(&scene, "utf8.yaml"), berth_reads(&scene, "clean.yaml"));
-    assert_eq!(berth_reads(&scene, "utf16.yaml"), berth_reads(&scene, "clean.yaml"));
+    assert_eq!(scene.render("utf8.yaml"), scene.render("clean.yaml"));
+    assert_eq!(scene.render("utf16.yaml"), scene.render("clean.yaml"));
     scene.run(BERTH, "render latin1.yaml").exits(2).says("latin1.yaml is not valid UTF-8 at line 7");
 }
 
 #[test]
 fn every_input_error_comes_in_one_run_with_its_place() {
-    let cluster = Cluster::unstarted_sandbox();
-    let scene = Scene::without_namespace(&cluster);
+    let scene = Scene::offline();
     scene.write("k8s/a.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n  name: b\n");
     scene.write(
         "k8s/b.yaml",
@@ -88,8 +75,7 @@ fn every_input_error_comes_in_one_run_with_its_place() {
 fn scalars_read_and_render_as_kubectl_has_them() {
     const PIECES: &[&str] =
         &["0", "1", "7", "8", "_", ".", "e", "E", "x", "X", "o", "O", "b", "B", "F", "+", "-", ":", "y", "n"];
-    let cluster = Cluster::unstarted_sandbox();
-    let scene = Scene::without_namespace(&cluster);
+    let scene = Scene::offline();
     let mut random = fastrand::Rng::with_seed(7);
     let mut scalar = || (0..random.usize(1..6)).map(|_| PIECES[random.usize(..PIECES.len())]).collect::<String>();
     let mut texts: Vec<_> = (0..5000).map(|_| scalar()).filter(|text| text != "-" && !text.ends_with(':')).collect();
@@ -112,7 +98,7 @@ fn scalars_read_and_render_as_kubectl_has_them() {
     for file in ["plain.yaml", "strings.json"] {
         scene.run(BERTH, &format!("render {file} --output rendered.yaml")).ok();
         let expected = kubectl_reads(&scene, file).remove(0);
-        for found in [berth_reads(&scene, file).remove(0), kubectl_reads(&scene, "rendered.yaml").remove(0)] {
+        for found in [scene.render(file).remove(0), kubectl_reads(&scene, "rendered.yaml").remove(0)] {
             for (index, (found, expected)) in found["items2"].items().iter().zip(expected["items2"].items()).enumerate()
             {
                 assert_eq!(found, expected, "{}", texts[index]);
@@ -128,14 +114,14 @@ fn scalars_read_and_render_as_kubectl_has_them() {
 
 #[test]
 fn render_sets_the_namespace_only_where_one_belongs() {
-    let cluster = Cluster::unstarted_sandbox();
-    let scene = Scene::without_namespace(&cluster);
+    let scene = Scene::offline();
     scene.app(&[
         &config_map("a", ""),
         &config_map("b\n  namespace: own", ""),
         "{apiVersion: v1, kind: Namespace, metadata: {name: c}}",
     ]);
-    let namespaces = berth_reads(&scene, "app.yaml -n given")
+    let namespaces = scene
+        .render("app.yaml -n given")
         .iter()
         .map(|object| object["metadata"]["namespace"].clone())
         .collect::<Value>();

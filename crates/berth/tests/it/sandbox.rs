@@ -65,8 +65,7 @@ fn a_program_that_cannot_start_is_named() {
     let cluster = Cluster::unstarted_sandbox();
     let scene = Scene::without_namespace(&cluster);
     for program in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-        scene.write(&format!("assets/{program}"), "#!/bin/sh\necho wrong version; exit 1\n");
-        std::fs::set_permissions(scene.path("assets").join(program), std::fs::Permissions::from_mode(0o755)).unwrap();
+        scene.script(&format!("assets/{program}"), "echo wrong version; exit 1");
     }
     Outcome::of(scene.command(BERTH, "sandbox up").env("KUBEBUILDER_ASSETS", "assets"))
         .exits(1)

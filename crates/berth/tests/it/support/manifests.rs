@@ -76,3 +76,19 @@ pub(crate) fn webhook(resource: &str, client_config: &str, failure_policy: &str)
          rules: [{{apiGroups: [''], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [{resource}]}}]"
     )
 }
+
+pub(crate) fn pod(name: &str, image: &str) -> String {
+    format!(
+        "apiVersion: v1\nkind: Pod\nmetadata:\n  name: {name}\nspec: {{containers: [{{name: main, image: \"{image}\"}}]}}"
+    )
+}
+
+/// Each object's name.
+pub(crate) fn names(objects: &[serde_json::Value]) -> Vec<&str> {
+    objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap()).collect()
+}
+
+/// Each Pod's image.
+pub(crate) fn images(objects: &[serde_json::Value]) -> Vec<&str> {
+    objects.iter().filter_map(|object| object["spec"]["containers"][0]["image"].as_str()).collect()
+}

@@ -116,6 +116,15 @@ impl Outcome {
         self
     }
 
+    /// Those that a render with `--json` has printed.
+    pub(crate) fn objects(&self) -> Vec<Value> {
+        self.values()
+            .into_iter()
+            .filter(|event| event["event"] == "object")
+            .map(|event| event["object"].clone())
+            .collect()
+    }
+
     /// The JSON values on standard output.
     pub(crate) fn values(&self) -> Vec<Value> {
         serde_json::Deserializer::from_str(&self.stdout).into_iter().map(Result::unwrap).collect()

@@ -1,5 +1,7 @@
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use berth_manifest::ValueExt;
@@ -18,6 +20,12 @@ pub(crate) struct Scene<'a> {
 impl<'a> Scene<'a> {
     pub(crate) fn new() -> Self {
         Self::on(Cluster::shared())
+    }
+
+    /// Its kubeconfig does not exist.
+    pub(crate) fn offline() -> Self {
+        static NONE: LazyLock<Cluster> = LazyLock::new(Cluster::unstarted_sandbox);
+        Self::without_namespace(&NONE)
     }
 
     pub(crate) fn with_kubelet() -> Option<Self> {
@@ -46,6 +54,22 @@ impl<'a> Scene<'a> {
         self
     }
 
+    pub(crate) fn script(&self, name: &str, body: &str) -> &Self {
+        self.write(name, &format!("#!/bin/sh\n{body}\n"));
+        std::fs::set_permissions(self.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
+        self
+    }
+
+    /// Empty if the file does not exist.
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default().replace(&self.namespace, "$NS")
+    }
+
+    /// The objects that `berth render` prints.
+    pub(crate) fn render(&self, arguments: &str) -> Vec<Value> {
+        self.run(BERTH, &format!("render --json {arguments}")).ok().objects()
+    }
+
     /// Sets the documents of `app.yaml`.
     pub(crate) fn app(&self, documents: &[&str]) -> &Self {
         self.write("app.yaml", &documents.join("\n---\n"))
@@ -56,6 +80,10 @@ impl<'a> Scene<'a> {
         let mut command = self.cluster.command(program);
         command.args(arguments.replace("$NS", &self.namespace).split_whitespace()).current_dir(&self.folder);
         command.env("BERTH_NAME", "app");
+        // Nothing of the user's own may reach a test, and nothing of a test the user.
+        for variable in ["HOME", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "DOCKER_CONFIG"] {
+            command.env(variable, self.path(".home"));
+        }
         command
     }
 

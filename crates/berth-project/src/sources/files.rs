@@ -8,10 +8,11 @@ use walkdir::WalkDir;
 
 use crate::STDIN;
 
+pub(super) const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Each file comes once. A path that yields nothing is a problem, since a deploy would prune what it used to hold.
-pub(crate) fn expand(paths: &[PathBuf], problems: &mut Vec<Diagnostic>) -> Vec<PathBuf> {
+pub(super) fn expand(paths: &[PathBuf], problems: &mut Vec<Diagnostic>) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for path in paths {
         match expand_one(path) {
@@ -27,8 +28,18 @@ pub(crate) fn expand(paths: &[PathBuf], problems: &mut Vec<Diagnostic>) -> Vec<P
     files
 }
 
+/// `text` below `folder`, whose own name must not be taken for a glob.
+pub(super) fn join(folder: &Path, text: &str) -> PathBuf {
+    let (text, plain) = (text.trim_start_matches("./"), folder.join(text.trim_start_matches("./")));
+    match folder.to_str().filter(|_| text.contains(GLOB_CHARACTERS) && !plain.exists()) {
+        Some(folder) => Path::new(&glob::Pattern::escape(folder)).join(text),
+        None if plain.as_os_str().is_empty() => PathBuf::from("."),
+        None => plain,
+    }
+}
+
 fn expand_one(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
-    match path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists()) {
+    match path.to_str().filter(|text| text.contains(GLOB_CHARACTERS) && !path.exists()) {
         Some(pattern) => expand_glob(pattern),
         None if path != STDIN && path.is_dir() => walk(path),
         // A file that is named outright is read whatever its extension.
@@ -69,6 +80,6 @@ fn walk(root: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     Ok(files)
 }
 
-fn is_manifest(path: &Path) -> bool {
+pub(super) fn is_manifest(path: &Path) -> bool {
     path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }

@@ -1,0 +1,91 @@
+//! Gives a project what it needs to know of the cluster, and renders it.
+
+use std::io::Write;
+
+use berth_manifest::{Diagnostic, ValueExt};
+use berth_project::{Part, Project, Rendered, Surroundings, image_fields};
+use berth_state::{Head, Stage};
+use futures::future::try_join_all;
+use tempfile::NamedTempFile;
+
+use crate::app::remote::{self, RemoteObject};
+use crate::{Engine, Error, Event, helm};
+
+impl Engine {
+    /// The project as a deploy would render it now, with its remote manifests.
+    pub async fn render(&self, project: &Project) -> Result<Rendered, Error> {
+        self.interruptible(async {
+            let stored = self.store.head().await?;
+            let (mut rendered, remotes) = self.render_at(project, stored.map(|stored| stored.head)).await?;
+            let mut objects = Vec::new();
+            for mut object in remotes.into_iter().map(|remote| remote.live) {
+                crate::app::strip_server_fields(&mut object);
+                for field in image_fields(object.body()) {
+                    let replacement = rendered.images.live_replacement(field.get(object.body()).text()).transpose();
+                    let replacement = replacement.map_err(|problem| Error::Input(problem.into()))?;
+                    field
+                        .get_mut(object.body_mut())
+                        .zip(replacement)
+                        .into_iter()
+                        .for_each(|(image, new)| *image = new.into());
+                }
+                objects.push(object);
+            }
+            rendered.parts.push(Part { objects, ..Part::default() });
+            Ok(rendered)
+        })
+        .await
+    }
+
+    /// `head` only matters to charts.
+    pub(crate) async fn render_at(
+        &self,
+        project: &Project,
+        head: Option<Head>,
+    ) -> Result<(Rendered, Vec<RemoteObject>), Error> {
+        let (mut surroundings, _kubeconfig) = self.surroundings(project.runs_programs()).await?;
+        let is_installed = async |id| {
+            let is_installed = match head.iter().flat_map(|head| &head.charts).find(|chart| chart.id == id) {
+                Some(chart) => chart.stage == Stage::Installed,
+                None => helm::has_release(&self.cluster, &id).await?,
+            };
+            Ok::<_, Error>(is_installed.then_some(id))
+        };
+        let installed = try_join_all(project.charts(&surroundings).into_iter().map(is_installed)).await?;
+        surroundings.installed_charts = installed.into_iter().flatten().collect();
+        let rendered = project
+            .render(&surroundings, &|hook, output| self.emit_output(hook, output))
+            .await
+            .map_err(Error::Input)?;
+        Ok((rendered, remote::fetch(&self.cluster, project, &surroundings).await?))
+    }
+
+    /// With `for_programs`, they include a kubeconfig, which exists until the file is dropped.
+    pub(crate) async fn surroundings(
+        &self,
+        for_programs: bool,
+    ) -> Result<(Surroundings, Option<NamedTempFile>), Error> {
+        let release = self.store.release();
+        let mut kubeconfig = None;
+        if for_programs {
+            let text = self.cluster.export_kubeconfig(release.namespace()).await?;
+            let file = NamedTempFile::new().and_then(|mut file| file.write_all(text.as_bytes()).map(|()| file));
+            kubeconfig = Some(file.map_err(|error| {
+                Error::Failed(Diagnostic::new(format!("cannot write a temporary file: {error}")).into())
+            })?);
+        }
+        let surroundings = Surroundings {
+            name: Some(release.name().to_owned()),
+            namespace: Some(release.namespace().to_owned()),
+            context: Some(self.cluster.name().to_owned()),
+            context_namespace: Some(self.cluster.default_namespace().to_owned()),
+            kubeconfig: kubeconfig.as_ref().map(|file| file.path().to_owned()),
+            ..Surroundings::default()
+        };
+        Ok((surroundings, kubeconfig))
+    }
+
+    pub(crate) fn emit_output(&self, hook: &str, output: &str) {
+        self.emit(Event::Hook { hook, output: &self.redactor.text(output) });
+    }
+}

@@ -1,0 +1,84 @@
+//! Takes each node of the graph once what it waits for is done.
+
+use berth_manifest::kinds;
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use itertools::Itertools;
+
+use super::{MAX_WRITES_UNDER_WAY, Run};
+use crate::annotations::WAIT;
+use crate::app::App;
+use crate::graph::Node;
+use crate::wait::{Target, readiness};
+use crate::{Engine, Error, Plan};
+
+impl Run<'_> {
+    /// After a failure nothing new starts, and the writes under way finish so that they are recorded.
+    pub(super) async fn walk_graph(&self) -> Result<(), Error> {
+        let mut schedule = self.app.graph.schedule();
+        let mut tasks: FuturesUnordered<LocalBoxFuture<'_, (Node, Result<(), Error>)>> = FuturesUnordered::new();
+        let (mut writes, mut problems) = (0, Vec::new());
+        loop {
+            while problems.is_empty() && writes < MAX_WRITES_UNDER_WAY {
+                let Some(node) = schedule.next() else { break };
+                let task = match (node, self.app.graph.hooks_at(node)) {
+                    (Node::Applied(position), _) if self.plan.steps[position].writes() => {
+                        writes += 1;
+                        self.apply(position).boxed_local()
+                    }
+                    (Node::Ready(position), _) if self.is_awaited[position] => self.await_ready(position).boxed_local(),
+                    (_, Some((part, moment))) => self.run_chart_hooks(part, moment).boxed_local(),
+                    _ => {
+                        schedule.complete(node);
+                        continue;
+                    }
+                };
+                tasks.push(task.map(move |result| (node, result)).boxed_local());
+            }
+            if !problems.is_empty() && writes == 0 {
+                // Others may have failed in the same moment.
+                while let Some(Some((_, result))) = tasks.next().now_or_never() {
+                    problems.extend(result.err().into_iter().flat_map(Error::into_diagnostics));
+                }
+                return Err(Error::Failed(problems.into_iter().unique_by(ToString::to_string).collect()));
+            }
+            let Some((node, result)) = tasks.next().await else { return Ok(()) };
+            writes -= usize::from(matches!(node, Node::Applied(_)));
+            match result {
+                Ok(()) => schedule.complete(node),
+                Err(error) => problems.extend(error.into_diagnostics()),
+            }
+        }
+    }
+
+    async fn await_ready(&self, position: usize) -> Result<(), Error> {
+        let (desired, step) = (&self.app.objects[position], &self.plan.steps[position]);
+        // A Job that has finished and been cleaned up has nothing to wait for.
+        let written = self.written.borrow()[position].clone();
+        if let Some((uid, generation)) = written {
+            let inputs_changed =
+                !step.writes() && self.app.graph.inputs(position).any(|input| self.plan.steps[input].writes());
+            self.waiter.ready(&Target::of(desired, &uid, generation), inputs_changed).await?;
+        }
+        self.update_entry(desired.id(), |entry| (entry.sent, entry.ready) = (Some(step.digest), true));
+        self.unready.send_modify(|unready| unready[desired.part] -= 1);
+        Ok(())
+    }
+}
+
+/// An unchanged object that a deploy has seen ready is not looked at again, so waiting too costs only the change.
+pub(super) fn is_awaited(engine: &Engine, app: &App, plan: &Plan, position: usize) -> bool {
+    let (desired, step) = (&app.objects[position], &plan.steps[position]);
+    if !readiness::applies_to(desired.id().group_kind(), Some(desired.body())) {
+        return false;
+    }
+    let is_crd = desired.id().is(kinds::CRD);
+    // A CRD whose kind is served has been established.
+    let needs_it =
+        |gated: usize| plan.steps[gated].writes() && !(is_crd && !step.writes() && app.objects[gated].is_served);
+    let hooks_need_it = is_crd && step.writes() && !app.parts[desired.part].hooks.is_empty();
+    let is_wanted =
+        app.waits_for(engine, desired) && !step.entry.ready && desired.object.annotation(WAIT) != Some("false");
+    is_wanted || hooks_need_it || app.graph.gated_by(position).any(needs_it)
+}
