@@ -83,8 +83,38 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             }
         }
     }
-    print_table(groups * app::KINDS.len(), times);
+    print_table(groups * app::KINDS.len(), &times);
+    time_rendering(&cluster, &chart, groups * app::KINDS.len(), options.rounds as usize)
+}
+
+fn time_rendering(cluster: &Cluster, chart: &Path, objects: usize, rounds: usize) -> Result<()> {
+    std::fs::write(chart.join("kustomization.yaml"), "resources: [templates/app.yaml]\n")?;
+    let command_lines = ["berth render templates", "helm template .", "berth render .", "kustomize build ."];
+    let mut times = command_lines.map(|_| Vec::new());
+    cluster.settle()?;
+    // These are short, and so vary more.
+    for _ in 0..3 * rounds {
+        for (command_line, times) in command_lines.iter().zip(&mut times) {
+            let started = Instant::now();
+            let output = cluster.run(command_line, chart)?;
+            times.push(started.elapsed());
+            ensure!(output.matches("\nkind: ").count() == objects, "`{command_line}` did not print {objects} objects");
+        }
+    }
+    let [plain, helm, cached, kustomize] = times.map(|times| median(&times));
+    println!("\n| Rendering {objects} objects, median seconds | Berth | Peer |\n|---|---|---|");
+    println!("| Plain manifests, beside `helm template` | {plain:.3} ({:.1}x) | {helm:.3} |", helm / plain);
+    println!(
+        "| An unchanged kustomization, beside `kustomize build` | {cached:.3} ({:.1}x) | {kustomize:.3} |",
+        kustomize / cached
+    );
     Ok(())
+}
+
+fn median(times: &[Duration]) -> f64 {
+    let mut sorted = times.to_vec();
+    sorted.sort();
+    sorted.get(sorted.len() / 2).map_or(f64::NAN, Duration::as_secs_f64)
 }
 
 fn time(cluster: &Cluster, tool: Tool, step: Step, namespace: &str, chart: &Path, groups: usize) -> Result<Duration> {
@@ -108,9 +138,8 @@ fn time(cluster: &Cluster, tool: Tool, step: Step, namespace: &str, chart: &Path
     Ok(elapsed)
 }
 
-fn print_table(objects: usize, mut times: BTreeMap<(Tool, Step), Vec<Duration>>) {
-    times.values_mut().for_each(|times| times.sort());
-    let median = |tool, step| times.get(&(tool, step)).map_or(f64::NAN, |times| times[times.len() / 2].as_secs_f64());
+fn print_table(objects: usize, times: &BTreeMap<(Tool, Step), Vec<Duration>>) {
+    let median = |tool, step| median(&times[&(tool, step)]);
     println!(
         "| {objects} objects, median seconds | Install | No change | One change | Delete |\n|---|---|---|---|---|"
     );

@@ -179,15 +179,15 @@ fn skaffold_projects() {
                     .says("kustomize cannot build");
             }
             "skaffold-v4beta14/getting-started-kustomize" => {
-                deploys_as(&cluster, &path, "--tag 1", Some("kustomize build PATH/overlays/dev"))
+                deploys_as(&cluster, &path, "--tag v1", Some("kustomize build PATH/overlays/dev"))
             }
             "skaffold-v2beta/helm-deployment" => deploys_as(
                 &cluster,
                 &path,
-                "--tag 1",
+                "--tag v1",
                 Some("helm template skaffold-helm PATH/charts --set image=skaffold-helm"),
             ),
-            _ => deploys_as(&cluster, &path, "--tag 1", None),
+            _ => deploys_as(&cluster, &path, "--tag v1", None),
         }
     }
 }
