@@ -165,7 +165,24 @@ impl Engine {
     /// A run that was killed before its first record, or after its last, leaves chunks or a Lease and no head.
     async fn has_traces(&self) -> Result<bool, Error> {
         let (secrets, holder) = try_join!(self.store.secrets(), Lock::holder(&self.store))?;
-        Ok(!secrets.is_empty() || holder.is_some())
+        let has_traces = !secrets.is_empty() || holder.is_some();
+        if !has_traces {
+            self.check_not_recorded_elsewhere().await?;
+        }
+        Ok(has_traces)
+    }
+
+    /// A second record would know nothing of the first one's objects, and never prune them.
+    pub(crate) async fn check_not_recorded_elsewhere(&self) -> Result<(), Error> {
+        let Some(home) = self.store.other_home().await? else { return Ok(()) };
+        let problem = Diagnostic::new(format!(
+            "release {} is recorded in the namespace {home}, not in {}",
+            self.store.release(),
+            self.store.namespace()
+        ));
+        Err(Error::Refused(
+            problem.hint(format!("pass --state-namespace {home}, or set `state.namespace` to it")).into(),
+        ))
     }
 
     async fn prepare(&self, project: &Project, operation: Operation) -> Result<(App, Plan), Error> {

@@ -59,7 +59,8 @@ pub(crate) async fn read(cluster: &Cluster, id: &ObjectId) -> Result<Option<Rele
     let record = decode(secret["data"]["release"].text())
         .ok_or_else(|| refuse(format!("cannot be read from Secret {}", current.name)))?;
     // What cannot be parsed is not taken over, and so is left alone.
-    let parse = |manifest: &Value| read_objects(&Source::new(&current.name, manifest.text()), &mut Vec::new());
+    let parse =
+        |manifest: &Value| read_objects(&Source::new(&current.name, manifest.text()).by_helms_rules(), &mut Vec::new());
     let hooks = record["hooks"].items().iter().flat_map(|hook| parse(&hook["manifest"])).collect();
     Ok(Some(Release { objects: parse(&record["manifest"]), hooks, secrets }))
 }

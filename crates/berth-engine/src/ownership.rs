@@ -8,6 +8,7 @@ use berth_state::{Entry, ReleaseId};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::annotations::{HELM_NAMESPACE, HELM_RELEASE};
 
@@ -52,6 +53,7 @@ impl Owner {
         let is_recorded = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&live.uid));
         match ReleaseId::owning(live) {
             Some(other) if other != *release => Some(Self::Release(other)),
+            None if is_recorded && entry.is_some_and(|entry| entry.derived) => None,
             _ if live.annotation(HELM_RELEASE).is_some() => Some(Self::named_by(live)),
             None if !is_recorded => Some(Self::named_by(live)),
             _ => None,
@@ -98,7 +100,11 @@ impl fmt::Display for Owner {
 }
 
 fn other_writers(live: &Metadata) -> impl Iterator<Item = &FieldOwner> {
-    live.managed_fields.iter().filter(|owner| owner.manager != FIELD_MANAGER && owner.subresource != "status")
+    live.managed_fields.iter().filter(|owner| is_other_writer(owner))
+}
+
+fn is_other_writer(owner: &FieldOwner) -> bool {
+    owner.manager != FIELD_MANAGER && owner.subresource != "status"
 }
 
 /// A field manager, which is the program that made a change. Kubernetes records no person on the object.
@@ -126,9 +132,36 @@ impl Editor {
 
     /// Those who may have written since Berth did.
     pub(crate) fn since_last_apply(live: &Metadata) -> Vec<Self> {
-        let applied = own_apply(live).and_then(|own| own.time);
-        other_writers(live).filter(|owner| owner.time.is_none() || owner.time >= applied).map(Self::of).collect()
+        live.managed_fields.iter().filter(|owner| is_later_edit(live, owner)).map(Self::of).collect()
     }
+}
+
+fn is_later_edit(live: &Metadata, owner: &FieldOwner) -> bool {
+    is_other_writer(owner) && (owner.time.is_none() || owner.time >= own_apply(live).and_then(|own| own.time))
+}
+
+/// The `managedFields` in which Berth has taken over later edits outside the metadata, so that an apply removes them.
+pub(crate) fn absorbing_edits(live: &Metadata) -> Vec<Value> {
+    fn unite(set: &mut Value, other: &Value) {
+        for (key, child) in other.entries() {
+            set.child_map(key);
+            set.get_mut(key).into_iter().for_each(|own| unite(own, child));
+        }
+    }
+    let mut own = json!(own_apply(live));
+    let mut entries = Vec::new();
+    for owner in live.managed_fields.iter().filter(|owner| !is_own_apply(owner)) {
+        let mut entry = json!(owner);
+        if is_later_edit(live, owner) {
+            let mut fields = owner.fields();
+            entry["fieldsV1"] =
+                fields.remove_at("", "f:metadata").into_iter().map(|kept| ("f:metadata", kept)).collect();
+            unite(&mut own["fieldsV1"], &fields);
+        }
+        entries.push(entry);
+    }
+    entries.push(own);
+    entries
 }
 
 impl fmt::Display for Editor {

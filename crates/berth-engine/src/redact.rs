@@ -17,7 +17,7 @@ pub(crate) const MASK: &str = "(secret)";
 const MIN_VALUE_BYTES: usize = 6;
 
 /// A log or a diff can show single lines of a value that has many.
-const MIN_LINE_BYTES: usize = 16;
+const MIN_LINE_BYTES: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Redactor(Mutex<State>);

@@ -1,11 +1,13 @@
 //! How a release is doing now.
 
 use berth_manifest::{Diagnostic, ObjectId, kinds};
+use berth_project::Project;
 use berth_state::{Entry, Holder, Lock, ReleaseId, Revision};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
 use serde::Serialize;
 
+use crate::app::App;
 use crate::live::{Live, LiveObject};
 use crate::ownership::{self, Owner};
 use crate::wait::readiness::{self, Readiness};
@@ -42,19 +44,21 @@ pub enum Health {
 }
 
 impl Engine {
-    pub async fn status(&self) -> Result<ReleaseStatus, Error> {
-        self.interruptible(self.replanning(async || self.look_at_release().await)).await
+    /// Of the project's modules, if it has picked some.
+    pub async fn status(&self, project: &Project) -> Result<ReleaseStatus, Error> {
+        self.interruptible(self.replanning(async || self.look_at_release(&App::empty(project)).await)).await
     }
 
-    async fn look_at_release(&self) -> Result<ReleaseStatus, Error> {
+    async fn look_at_release(&self, scope: &App) -> Result<ReleaseStatus, Error> {
         let (stored, lock) = try_join!(self.store.head(), Lock::holder(&self.store))?;
         let release = self.store.release().clone();
         let Some(stored) = stored else {
+            self.check_not_recorded_elsewhere().await?;
             let problem = Diagnostic::new(format!("there is no release {release} in {}", self.cluster.name()));
             return Err(Error::Input(problem.hint("`berth list --all-namespaces` shows those that there are").into()));
         };
         let mut index = self.store.index(&stored).await?;
-        index.retain(|entry| !entry.is_hook);
+        index.retain(|entry| !entry.is_hook && scope.covers(entry));
         let mut live = Live::default();
         let wanted = index.iter().map(|entry| (&entry.id, entry.version.as_str()));
         live.observe(&self.cluster, Some(&release.selector()), wanted).await?;

@@ -21,6 +21,14 @@ fn flatten(mut value: Value, origin: Origin, objects: &mut Vec<Object>, problems
     // A custom kind may end in "List" too, but then it has a name and no items.
     let is_list = value["items"].is_array() || value["metadata"]["name"].is_null() && value["items"].is_null();
     let Some(item_kind) = item_kind.filter(|_| is_list) else {
+        let metadata = &value["metadata"];
+        let is_nameless_hook = metadata["name"].is_null() && metadata["annotations"]["helm.sh/hook"].is_string();
+        if let Some(prefix) =
+            metadata["generateName"].as_str().filter(|_| is_nameless_hook && origin.document.has_helms_rules())
+        {
+            // With a fixed name, each run replaces the last one's object instead of leaving it behind.
+            value["metadata"]["name"] = format!("{prefix}hook").into();
+        }
         match Object::new(value, Some(origin)) {
             Ok(object) => objects.push(object),
             Err(errors) => problems.extend(errors),

@@ -19,11 +19,12 @@ const MAX_EXCERPT_BYTES: usize = 400;
 pub struct Source {
     name: String,
     text: String,
+    has_helms_rules: bool,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.into() })
+        Arc::new(Self { name: name.into(), text: text.into(), has_helms_rules: false })
     }
 
     pub fn open(path: &Path) -> Result<Arc<Self>, Diagnostic> {
@@ -47,6 +48,13 @@ impl Source {
                 .hint("save the file as UTF-8"));
         }
         Ok(Self::new(name, text))
+    }
+
+    /// For text that Helm reads or writes, and that its user may have no way to fix.
+    ///
+    /// The last of two equal keys wins, and a hook may leave its name to be generated.
+    pub fn by_helms_rules(&self) -> Arc<Self> {
+        Arc::new(Self { name: self.name.clone(), text: self.text.clone(), has_helms_rules: true })
     }
 
     pub fn name(&self) -> &str {
@@ -79,6 +87,10 @@ impl Document {
 
     pub(crate) fn text(&self) -> &str {
         &self.source.text[self.range.clone()]
+    }
+
+    pub(crate) fn has_helms_rules(&self) -> bool {
+        self.source.has_helms_rules
     }
 
     pub(crate) fn place(&self, span: &granit_parser::Span) -> Place {

@@ -88,6 +88,12 @@ impl Hooks {
 }
 
 impl Hook {
+    pub fn place(&self) -> Option<Place> {
+        match self {
+            Self::Host(HostHook { place, .. }) | Self::Container(ContainerHook { place, .. }) => place.clone(),
+        }
+    }
+
     fn anchored(mut self, folder: &Path, place: Place) -> Result<Self, Diagnostic> {
         let (command, globs) = match &mut self {
             Self::Host(hook) => {

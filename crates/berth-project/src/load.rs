@@ -9,7 +9,7 @@ use crate::sources::{Chart, KUSTOMIZATION_FILES, Kustomization, Location, Source
 use crate::values::{self, Setting};
 use crate::{ImageFlags, Module, Problems, Project, berth_yaml, skaffold};
 
-const PROJECT_FILES: [&str; 4] = ["berth.yaml", "berth.yml", "skaffold.yaml", "skaffold.yml"];
+pub(crate) const PROJECT_FILES: [&str; 4] = ["berth.yaml", "berth.yml", "skaffold.yaml", "skaffold.yml"];
 
 /// What the project is wanted for, on which a Skaffold profile can depend.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! Builds a chart's values as one typed tree, so that none is ever spelt on a command line.
+//! Builds a chart's values as one typed tree, which reaches Helm on standard input.
 
 use std::path::PathBuf;
 

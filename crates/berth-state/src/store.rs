@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use berth_cluster::{Cluster, Partial, Resource, Selector};
+use berth_cluster::{Cluster, OptionalExt, Partial, Resource, Selector};
 use berth_manifest::{Digest, ObjectId, ValueExt, kinds};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -85,6 +85,17 @@ impl Store {
         };
         let entries = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
         entries.map_err(|error| self.damaged(&self.name(), format!("lists an index that cannot be read: {error}")))
+    }
+
+    /// Another namespace that has this release's head, as far as the user may look.
+    pub async fn other_home(&self) -> Result<Option<String>, Error> {
+        let selector = Selector::field("metadata.name", &self.name());
+        for namespace in ["", self.release.namespace()] {
+            if let Some(heads) = self.cluster.list::<Partial>(&self.secrets, namespace, &selector).await.if_allowed()? {
+                return Ok(heads.into_iter().map(|head| head.metadata.namespace).find(|home| *home != self.namespace));
+            }
+        }
+        Ok(None)
     }
 
     pub async fn is_current(&self, stored: Option<&Stored>) -> Result<bool, Error> {

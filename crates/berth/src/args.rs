@@ -236,6 +236,9 @@ pub(crate) struct Release {
     /// The release's namespace, and that of objects which name none [default: the project's or the context's]
     #[arg(short, long, help_heading = "Release")]
     pub(crate) namespace: Option<String>,
+    /// The namespace that holds the release's record [default: the project's or the release's]
+    #[arg(long, value_name = "NAMESPACE", help_heading = "Release")]
+    pub(crate) state_namespace: Option<String>,
     #[command(flatten)]
     pub(crate) connection: Connection,
 }

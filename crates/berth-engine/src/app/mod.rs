@@ -154,12 +154,18 @@ impl App {
         self.has_module(&entry.module)
     }
 
+    pub(crate) fn has_chart(&self, id: &ObjectId) -> bool {
+        self.parts.iter().any(|part| part.chart.as_ref() == Some(id))
+    }
+
     pub(crate) fn has_chart_of(&self, entry: &Entry) -> bool {
-        entry.chart.is_some() && self.parts.iter().any(|part| part.chart == entry.chart)
+        entry.chart.as_ref().is_some_and(|id| self.has_chart(id))
     }
 
     pub(crate) fn waits_for(&self, engine: &Engine, desired: &Desired) -> bool {
-        engine.options.wait && !self.parts[desired.part].skips_waiting
+        engine.options.wait
+            && !self.parts[desired.part].skips_waiting
+            && desired.object.annotation(annotations::WAIT) != Some("false")
     }
 }
 

@@ -12,7 +12,7 @@ use crate::annotations::{self, DEPENDS_ON};
 use crate::app::App;
 
 /// Custom resources are deleted before the controllers that finalize them, and webhooks before their servers.
-const CUSTOM_RESOURCE_RANK: u32 = 1 << 10;
+pub(super) const CUSTOM_RESOURCE_RANK: u32 = 1 << 10;
 const WEBHOOK_RANK: u32 = 1 << 20;
 
 pub(crate) fn build(app: &App, default_namespace: &str) -> Result<Graph, Vec<Diagnostic>> {
@@ -42,9 +42,7 @@ pub(crate) fn lowest_rank(id: &ObjectId) -> u32 {
 
 /// A chart's hooks stand before and after its objects, and a part's pods after the parts that it requires.
 fn add_parts(graph: &mut Graph, app: &App, members: &[&[usize]]) {
-    let id = |at: &usize| app.objects[*at].id();
-    let is_groundwork =
-        |at: &usize| matches!(id(at).group_kind(), kinds::CRD | kinds::NAMESPACE | kinds::QUOTA | kinds::LIMIT_RANGE);
+    let is_groundwork = |at: &usize| is_groundwork(app.objects[*at].id());
     let mut ends = Vec::new();
     for (position, (part, members)) in app.parts.iter().zip(members).enumerate() {
         let workloads =
@@ -75,6 +73,11 @@ fn add_parts(graph: &mut Graph, app: &App, members: &[&[usize]]) {
     }
 }
 
+/// What even a chart's hooks need, and so is never held back for them.
+fn is_groundwork(id: &ObjectId) -> bool {
+    matches!(id.group_kind(), kinds::CRD | kinds::NAMESPACE | kinds::QUOTA | kinds::LIMIT_RANGE)
+}
+
 /// An object follows those that it names, and those that admit it.
 fn add_references(graph: &mut Graph, objects: &[&Object], app: &App) {
     let numbered = || objects.iter().enumerate();
@@ -95,6 +98,13 @@ fn add_references(graph: &mut Graph, objects: &[&Object], app: &App) {
         if let Some(pods) = PodSpec::of(object) {
             firsts.extend(bindings.get(&pods.service_account()).into_iter().flatten());
         }
+        // An object that is itself held back until this one's part is ready cannot come first.
+        firsts.retain(|first| {
+            let part = &app.parts[app.objects[*first].part];
+            part.hooks.is_empty()
+                || is_groundwork(objects[*first].id())
+                || !part.after.contains(&app.objects[position].part)
+        });
         firsts.into_iter().unique().for_each(|first| graph.link(Node::Applied(first), Node::Applied(position)));
         if let Some(crd) = crds.get(&id.group_kind()) {
             graph.link(Node::Ready(*crd), Node::Applied(position));

@@ -95,11 +95,15 @@ impl Graph {
         let mut ranks: Vec<Option<u32>> = vec![None; self.before.len()];
         let mut schedule = self.schedule();
         while let Some(node) = schedule.next() {
-            let highest = self.before[self.slot(node)].iter().filter_map(|first| ranks[self.slot(*first)]).max();
-            ranks[self.slot(node)] = match node {
+            let firsts = self.before[self.slot(node)].iter().filter_map(|first| ranks[self.slot(*first)]);
+            let highest = firsts.clone().max();
+            let rank = match node {
                 Node::Applied(object) => Some(highest.map_or(0, |rank| rank + 1).max(floor(object))),
-                _ => highest.or(Some(0)),
+                Node::Ready(_) => highest,
+                // Coming after a whole module that has a webhook must not put a controller above its own resources.
+                Node::Barrier(_) => Some(firsts.map(|rank| rank % edges::CUSTOM_RESOURCE_RANK).max().unwrap_or(0)),
             };
+            ranks[self.slot(node)] = rank;
             schedule.complete(node);
         }
         let is_stuck = |node: &Node| ranks[self.slot(*node)].is_none();

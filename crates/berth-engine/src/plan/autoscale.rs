@@ -9,16 +9,20 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::Index;
+use crate::annotations;
 use crate::app::{App, Desired};
-use crate::ownership::owns_replicas;
+use crate::ownership::{Owner, owns_replicas};
 
 pub(super) struct Autoscaled {
     targets: HashSet<ObjectId>,
+    /// The live autoscalers that the app does not have, each with its target.
+    others: Vec<(Metadata, ObjectId)>,
     unreadable_namespaces: HashSet<String>,
 }
 
 impl Autoscaled {
-    pub(super) async fn find(cluster: &Cluster, release: &ReleaseId, app: &App) -> Result<Self, Error> {
+    pub(super) async fn find(cluster: &Cluster, app: &App) -> Result<Self, Error> {
         let (resource, everything) = (Resource::built_in(kinds::AUTOSCALER), Selector::default());
         let scalable = app.objects.iter().filter(|desired| is_scalable(desired));
         let namespaces = scalable.map(|desired| desired.id().namespace.as_str()).unique().collect_vec();
@@ -26,15 +30,28 @@ impl Autoscaled {
             async |namespace| cluster.list::<Value>(&resource, namespace, &everything).await.optional().if_allowed();
         let lists = try_join_all(namespaces.iter().copied().map(list)).await?;
 
-        // The release's own autoscalers count as they will be, not as they are.
-        let live = lists.iter().flatten().flatten().flatten();
-        let foreign = live.filter(|live| ReleaseId::owning(&Metadata::of(live)).as_ref() != Some(release));
+        // The app's own autoscalers count as they will be, not as they are.
+        let live = lists.iter().flatten().flatten().flatten().map(|live| (Metadata::of(live), target(live)));
+        let others =
+            live.filter(|(live, _)| app.position(&resource.at(&live.namespace, &live.name).id()).is_none()).collect();
         let own = app.objects.iter().filter(|desired| desired.id().is(kinds::AUTOSCALER)).map(Desired::body);
         let unreadable = namespaces.iter().zip(&lists).filter(|(_, list)| list.is_none());
         Ok(Self {
-            targets: foreign.chain(own).map(target).collect(),
+            targets: own.map(target).collect(),
+            others,
             unreadable_namespaces: unreadable.map(|(namespace, _)| (*namespace).to_owned()).collect(),
         })
+    }
+
+    /// Adds the targets of the other autoscalers, except those that this run prunes.
+    pub(super) fn settle(mut self, release: &ReleaseId, app: &App, index: &Index) -> Self {
+        let is_pruned = |live: &Metadata| {
+            let entry = index.get(&ObjectId::new(kinds::AUTOSCALER, &live.namespace, &live.name));
+            entry.is_some_and(|entry| app.covers(entry) && Owner::barring_delete(live, release, entry).is_none())
+                && annotations::protection(live).is_none()
+        };
+        self.targets.extend(self.others.drain(..).filter(|(live, _)| !is_pruned(live)).map(|(_, target)| target));
+        self
     }
 
     pub(super) fn includes(&self, id: &ObjectId, live: Option<&Metadata>) -> bool {

@@ -58,13 +58,15 @@ pub(super) async fn plan(
     index: &Index,
     plan: &mut Plan,
 ) -> Result<(), Error> {
-    let is_in_app = |chart: &Chart| app.parts.iter().any(|part| part.chart.as_ref() == Some(&chart.id));
-    plan.charts =
-        recorded.iter().filter(|chart| !is_in_app(chart) && !app.has_module(&chart.module)).cloned().collect();
+    // One that leaves stays installed until it has been pruned, which may never happen.
+    plan.charts = recorded.iter().filter(|chart| !app.has_chart(&chart.id)).cloned().collect();
+    plan.record_is_stale |= plan.charts.iter().any(|chart| app.has_module(&chart.module));
     for (position, part) in app.parts.iter().enumerate() {
         let Some(id) = &part.chart else { continue };
         let known = recorded.iter().find(|chart| chart.id == *id);
-        let digest = app::digest(&part.hooks.iter().map(|hook| hook.desired.body().clone()).collect());
+        // Any other hook cannot run again, so a change to it, such as a new random password, is none to the chart.
+        let on_upgrade = part.hooks.iter().filter(|hook| hook.runs_in("pre-upgrade") || hook.runs_in("post-upgrade"));
+        let digest = app::digest(&on_upgrade.map(|hook| hook.desired.body().clone()).collect());
         let done = Chart { id: id.clone(), module: part.module.clone(), stage: Stage::Installed, hooks: Some(digest) };
         if known.is_some_and(|known| known.hooks == done.hooks) && !changes_objects(app, plan, position) {
             plan.charts.push(done);

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use berth_cluster::{Metadata, OptionalExt, Resource};
 use berth_manifest::{Diagnostic, ObjectId, ValueExt, kinds};
-use berth_state::{Entry, Operation, Outcome, Stored};
+use berth_state::{Entry, Operation, Outcome, ReleaseId, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::autoscale::Autoscaled;
 use super::{Action, Change, Index, Plan, Step, Terminating, borrowed, charts, dry_run, removal, takeover};
@@ -35,8 +36,14 @@ pub(crate) async fn build(
     let (mut index, (), autoscaled) = try_join!(
         read_index,
         live.observe(cluster, own.as_ref(), wanted).err_into(),
-        Autoscaled::find(cluster, release, app).err_into(),
+        Autoscaled::find(cluster, app).err_into(),
     )?;
+    let is_labelled = |desired: &Desired| {
+        live.get(desired.id()).is_some_and(|live| ReleaseId::owning(&live.metadata).as_ref() == Some(release))
+    };
+    if stored.is_none() && app.objects.iter().any(is_labelled) {
+        engine.check_not_recorded_elsewhere().await?;
+    }
     let recorded_charts = stored.as_ref().map(|stored| stored.head.charts.clone()).unwrap_or_default();
     if engine.options.adopt {
         takeover::add_helm_releases(engine, app, &recorded_charts, &mut live, &mut index).await?;
@@ -75,6 +82,7 @@ pub(crate) async fn build(
         record_is_stale: operation == Operation::Delete
             || !matches!(last_outcome, Some(Outcome::Applied | Outcome::Deployed)),
     };
+    let autoscaled = autoscaled.settle(release, app, &index);
     let mut comparison = Comparison { engine, app, live: &live, index: &index, autoscaled, problems: Vec::new() };
     for position in 0..app.objects.len() {
         comparison.add_step(position, &mut plan);
@@ -99,14 +107,31 @@ pub(crate) async fn build(
             .sorted_by_key(|chart| &chart.id)
             .ne(recorded_charts.iter().sorted_by_key(|chart| &chart.id));
     plan.counts = plan.count();
+    redact(engine, &mut plan).await?;
     Ok(plan)
+}
+
+/// Comes last, when the old values of all changed Secrets are known. Those that go may show in a diff or a hook's log.
+async fn redact(engine: &Engine, plan: &mut Plan) -> Result<(), Error> {
+    if plan.farewells.is_empty() && plan.steps.iter().all(|step| step.change.fields.is_empty()) {
+        return Ok(());
+    }
+    let going = plan.removals.iter().filter(|removal| removal.change.object.is(kinds::SECRET));
+    let going =
+        try_join_all(going.map(|removal| engine.cluster.get::<Value>(removal.resource.of(&removal.change.object))))
+            .await?;
+    let hooks = plan.farewells.iter().map(|hook| &hook.desired).filter(|desired| desired.id().is(kinds::SECRET));
+    going.iter().flatten().chain(hooks.map(Desired::body)).for_each(|secret| engine.redactor.learn(secret));
+    plan.steps.iter_mut().flat_map(|step| &mut step.change.fields).for_each(|field| field.redact(&engine.redactor));
+    Ok(())
 }
 
 /// A fingerprint or a readiness that could be recorded only saves a request, and is not worth a write.
 fn record_differs(plan: &Plan, index: &Index) -> bool {
     let is_recorded = |entry: &Entry| {
         index.get(&entry.id).is_some_and(|old| {
-            (old.sent, &old.uid, old.kept, &old.module) == (entry.sent, &entry.uid, entry.kept, &entry.module)
+            (old.sent, &old.uid, old.kept, &old.module, &old.body)
+                == (entry.sent, &entry.uid, entry.kept, &entry.module, &entry.body)
         })
     };
     plan.entries().count() != index.len() || !plan.entries().all(is_recorded)
@@ -139,10 +164,19 @@ impl Comparison<'_> {
         entry.uid = recorded.and_then(|recorded| recorded.uid.clone());
         let part = &self.app.parts[desired.part];
         (entry.module, entry.chart) = (part.module.clone(), part.chart.clone());
-        let change = Change::new(id, Action::Create);
-        let mut step =
-            Step { change, entry, digest, live: None, is_autoscaled, is_taken_over: false, reads_first: false };
         let was_sent = recorded.is_some_and(|recorded| recorded.sent == Some(digest));
+        let change = Change::new(id, Action::Create);
+        let mut step = Step {
+            change,
+            entry,
+            digest,
+            was_sent,
+            live: None,
+            is_autoscaled,
+            is_taken_over: false,
+            reads_first: false,
+            undoes_edits: false,
+        };
 
         match live {
             None if was_sent && desired.cleans_itself_up() => {

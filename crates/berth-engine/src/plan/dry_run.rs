@@ -40,8 +40,6 @@ pub(super) async fn verify(
     });
     let mut refusals: Vec<_> = stream::iter(checks).buffer_unordered(MAX_WRITES_UNDER_WAY).try_collect().await?;
     refusals.sort_by_key(|(position, _)| *position);
-    // Only now are the old values of all changed Secrets known.
-    steps.iter_mut().flat_map(|step| &mut step.change.fields).for_each(|field| field.redact(&engine.redactor));
     Ok(refusals.into_iter().flat_map(|(_, problems)| problems).collect())
 }
 
@@ -98,16 +96,21 @@ impl Verifier<'_> {
             Ok(reply) => reply,
             Err(error) => {
                 let Some(fields) = error.status().and_then(|status| immutable::fields(desired, &live, status)) else {
-                    return Err(error.into());
+                    return self.undo_edits(desired, &live, step, error).await;
                 };
                 let reason = immutable::allow_replacement(desired, &live, &fields, &self.engine.options)?;
                 return self.replace(desired, &live, step, reason).await;
             }
         };
-        if desired.id().is(kinds::JOB) && matches!(readiness::judge(&desired.resource, &live), Readiness::Failed(_)) {
+        if desired.id().is(kinds::JOB)
+            && immutable::has_opted_in(desired)
+            && matches!(readiness::judge(&desired.resource, &live), Readiness::Failed(_))
+        {
             return self.replace(desired, &live, step, "its last run failed".into()).await;
         }
         settle_update(desired, &live, &reply, step);
+        // A Job that is awaited counts as sent once it has succeeded.
+        step.entry.sent.take_if(|_| desired.id().is(kinds::JOB) && self.app.waits_for(self.engine, desired));
         Ok(())
     }
 
@@ -128,6 +131,27 @@ impl Verifier<'_> {
             spec.insert(key.into(), desired.body()["spec"][key].clone());
         }
         Ok(reply)
+    }
+
+    /// An edit such as a port's new number adds a field, which an apply leaves in place and may then clash with.
+    async fn undo_edits(
+        &self,
+        desired: &Desired,
+        live: &Value,
+        step: &mut Step,
+        error: berth_cluster::Error,
+    ) -> Result<(), Error> {
+        let editors = Editor::since_last_apply(&Metadata::of(live));
+        let is_clash = error.status().is_some_and(|status| status.code == 422 && !status.is_admission_denial());
+        // Only a manifest that the server has taken before is known not to be at fault itself.
+        if !is_clash || !step.was_sent || step.change.drift.is_none() || editors.is_empty() {
+            return Err(error.into());
+        }
+        step.undoes_edits = true;
+        step.change.fields = diff::stated_changes(desired.id(), live, desired.body());
+        step.change.reason = Some("what the edit added is removed, since it clashes with the manifest".into());
+        step.change.drift = Some(Drift::Edited { by: editors });
+        Ok(())
     }
 
     /// The old object is deleted only if the new one would be accepted in its place.

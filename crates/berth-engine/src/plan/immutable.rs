@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::diff;
-use crate::annotations::REPLACE;
+use crate::annotations::{KEEP, REPLACE};
 use crate::app::Desired;
 use crate::{Error, Options};
 
@@ -58,6 +58,12 @@ pub(super) fn fields(desired: &Desired, live: &Value, status: &Status) -> Option
     Some(fields).filter(|fields| !fields.is_empty())
 }
 
+/// A Job has, unless it says otherwise.
+pub(super) fn has_opted_in(desired: &Desired) -> bool {
+    let by_default = desired.id().is(kinds::JOB) && desired.object.annotation(KEEP) != Some("true");
+    desired.object.annotation(REPLACE).map_or(by_default, |value| value == "true")
+}
+
 /// The reason to show in the plan, if the object may be deleted and created again.
 pub(super) fn allow_replacement(
     desired: &Desired,
@@ -69,8 +75,7 @@ pub(super) fn allow_replacement(
     let takes_claims_along = live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
         && live["spec"]["selector"] != desired.body()["spec"]["selector"];
     let loses_data = kinds::holds_data(id.group_kind()) || takes_claims_along;
-    let opted_in = desired.object.annotation(REPLACE).map_or(id.is(kinds::JOB), |value| value == "true");
-    let hint = match (opted_in, loses_data && !options.delete_data) {
+    let hint = match (has_opted_in(desired), loses_data && !options.delete_data) {
         (true, false) => return Ok(format!("{names} cannot be changed in place")),
         (true, true) => "replacing it would destroy data; to allow that, pass --delete-data".to_owned(),
         (false, false) => format!("to have it deleted and created again, annotate it with {REPLACE}: \"true\""),

@@ -7,6 +7,7 @@ mod compare;
 mod diff;
 mod dry_run;
 mod immutable;
+mod in_use;
 mod removal;
 pub(crate) mod request;
 mod takeover;
@@ -118,7 +119,7 @@ impl Plan {
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         let steps = self.steps.iter().map(|step| &step.change);
         let borrowed = self.borrowings.iter().map(|borrowing| &borrowing.change);
-        let removed = self.removals.iter().map(|removal| &removal.change);
+        let removed = self.removals.iter().filter(|removal| !removal.is_quiet).map(|removal| &removal.change);
         self.new_namespaces.iter().chain(&self.hooks).chain(steps).chain(borrowed).chain(removed)
     }
 
@@ -154,6 +155,8 @@ pub(crate) struct Step {
     pub(crate) entry: Entry,
     /// What to record as sent after it.
     pub(crate) digest: Digest,
+    /// Whether the record has that digest already.
+    pub(crate) was_sent: bool,
     /// The live object's UID and generation.
     pub(crate) live: Option<(String, i64)>,
     pub(crate) is_autoscaled: bool,
@@ -161,6 +164,8 @@ pub(crate) struct Step {
     pub(crate) is_taken_over: bool,
     /// Whether the write depends on the live object's content, and so must read it first.
     pub(crate) reads_first: bool,
+    /// Whether the fields that others have added must go, because the manifest's own cannot stand beside them.
+    pub(crate) undoes_edits: bool,
 }
 
 impl Step {
@@ -178,6 +183,8 @@ pub(crate) struct Removal {
     pub(crate) resource: Resource,
     pub(crate) uid: String,
     pub(crate) resource_version: String,
+    /// The plan does not mention, time after time, a Namespace that the release lives in.
+    pub(crate) is_quiet: bool,
 }
 
 #[derive(Debug)]

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 
 use berth_cluster::{OptionalExt, Partial, Resource, Selector};
-use berth_manifest::pod::PodSpec;
-use berth_manifest::{ObjectId, ValueExt, kinds};
-use berth_state::{Entry, ReleaseId, Store};
+use berth_manifest::{ValueExt, kinds};
+use berth_state::{Entry, ReleaseId};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Action, Change, Removal};
+use super::{Action, Change, Removal, in_use};
 use crate::app::App;
 use crate::live::{Live, LiveObject};
 use crate::ownership::Owner;
@@ -35,10 +34,20 @@ pub(super) async fn plan(
 
     let mut removals = existing.into_iter().map(|(entry, live)| decide(engine, entry.clone(), live)).collect_vec();
     let claims = try_join_all(removals.iter().map(|removal| claims_of(engine, removal))).await?;
-    let new_claims =
-        claims.into_iter().flatten().filter(|(entry, _)| !unwanted.iter().any(|known| known.id == entry.id));
+    let known: HashSet<_> = unwanted.iter().copied().chain(carried).map(|entry| &entry.id).collect();
+    let new_claims = claims
+        .into_iter()
+        .flatten()
+        .filter(|(entry, _)| !known.contains(&entry.id) && app.position(&entry.id).is_none());
     removals.extend(new_claims.map(|(entry, live)| decide(engine, entry, &live)));
-    spare_those_in_use(engine, app, live, carried, &mut removals).await?;
+    in_use::spare(engine, app, carried, &mut removals).await?;
+    let was_kept = |id| unwanted.iter().any(|entry| entry.kept && entry.id == id);
+    for removal in
+        removals.iter_mut().filter(|removal| removal.change.object.is(kinds::NAMESPACE) && !app.parts.is_empty())
+    {
+        let is_home = app.objects.iter().any(|desired| desired.id().namespace == removal.change.object.name);
+        removal.is_quiet = is_home && was_kept(removal.change.object.clone());
+    }
     removals.sort_by_cached_key(|removal| {
         (std::cmp::Reverse(removal.entry.as_ref().map(|entry| entry.rank)), removal.change.object.clone())
     });
@@ -51,25 +60,32 @@ fn decide(engine: &Engine, mut entry: Entry, live: &LiveObject) -> Removal {
         (keep.because(format!("it now belongs to {owner}")), None)
     } else if let Some(annotation) = annotations::protection(&live.metadata) {
         (keep.because(format!("it is annotated {annotation}")), None)
+    } else if entry.derived && live.metadata.owner_references.iter().any(|owner| owner["kind"] == "StatefulSet") {
+        (Change::new(&entry.id, Action::Delete).because("its StatefulSet says `whenDeleted: Delete`"), Some(entry))
     } else if kinds::holds_data(entry.id.group_kind()) && !engine.options.delete_data {
         entry.kept = true;
         (keep.because("it holds data; --delete-data deletes it"), Some(entry))
     } else {
         entry.sent = None;
-        (Change::new(&entry.id, Action::Delete), Some(entry))
+        let reason = match entry.id.group_kind() {
+            kinds::NAMESPACE => Some("with everything in it".into()),
+            kinds::CRD => Some("with all its instances".into()),
+            _ => None,
+        };
+        (Change { reason, ..Change::new(&entry.id, Action::Delete) }, Some(entry))
     };
     let (uid, resource_version) = (live.metadata.uid.clone(), live.metadata.resource_version.clone());
-    Removal { change, entry, resource: live.resource.clone(), uid, resource_version }
+    Removal { change, entry, resource: live.resource.clone(), uid, resource_version, is_quiet: false }
 }
 
-/// The claims that a StatefulSet has made from its templates, and will leave behind.
+/// The claims that a StatefulSet has made from its templates.
 async fn claims_of(engine: &Engine, removal: &Removal) -> Result<Vec<(Entry, LiveObject)>, Error> {
     let (id, cluster) = (&removal.change.object, &engine.cluster);
     let Some(entry) = removal.entry.as_ref().filter(|_| id.is(kinds::STATEFUL_SET)) else { return Ok(Vec::new()) };
     let set = cluster.get::<Value>(removal.resource.of(id)).await?.unwrap_or_default();
     let spec = &set["spec"];
     let prefixes = claim_prefixes(&set).collect_vec();
-    if prefixes.is_empty() || spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" {
+    if prefixes.is_empty() {
         return Ok(Vec::new());
     }
     let labels =
@@ -78,7 +94,7 @@ async fn claims_of(engine: &Engine, removal: &Removal) -> Result<Vec<(Entry, Liv
     let claims = cluster.list::<Partial>(&resource, &id.namespace, &Selector::labels(labels)).await.if_allowed()?;
     let made = claims.into_iter().flatten().map(|claim| claim.metadata);
     let made = made.filter(|claim| {
-        ReleaseId::owning(claim).is_none() && prefixes.iter().any(|prefix| is_numbered(&claim.name, prefix))
+        ReleaseId::owning(claim).is_none() && prefixes.iter().any(|prefix| template_of(&claim.name) == Some(prefix))
     });
     let record = |metadata: berth_cluster::Metadata| {
         // After the StatefulSet, whose pods use the claim, and before any Namespace.
@@ -90,69 +106,13 @@ async fn claims_of(engine: &Engine, removal: &Removal) -> Result<Vec<(Entry, Liv
     Ok(made.map(record).collect())
 }
 
-fn claim_prefixes(set: &Value) -> impl Iterator<Item = String> {
+pub(super) fn claim_prefixes(set: &Value) -> impl Iterator<Item = String> {
     let templates = set["spec"]["volumeClaimTemplates"].items().iter();
     templates.map(|template| format!("{}-{}-", template["metadata"]["name"].text(), set["metadata"]["name"].text()))
 }
 
-fn is_numbered(name: &str, prefix: &str) -> bool {
-    name.strip_prefix(prefix).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
-}
-
-/// Even `--delete-data` leaves a Namespace, CRD or claim that something which stays still needs.
-async fn spare_those_in_use(
-    engine: &Engine,
-    app: &App,
-    live: &Live,
-    carried: &[Entry],
-    removals: &mut [Removal],
-) -> Result<(), Error> {
-    let let_go = removals.iter().filter(|removal| removal.entry.is_none());
-    let let_go = let_go.map(|removal| (removal.change.object.clone(), removal.resource.clone()));
-    let staying = app.objects.iter().map(|desired| (desired.id().clone(), desired.resource.clone())).chain(let_go);
-    let mut needed = HashSet::new();
-    for (id, resource) in staying {
-        needed.insert(ObjectId::new(kinds::NAMESPACE, "", &id.namespace));
-        needed.insert(ObjectId::new(kinds::CRD, "", &format!("{}.{}", resource.plural, resource.group)));
-    }
-    needed.extend(carried.iter().map(|entry| ObjectId::new(kinds::NAMESPACE, "", &entry.id.namespace)));
-    let defines_carried = |crd: &ObjectId| {
-        crd.is(kinds::CRD)
-            && carried.iter().any(|entry| crd.name.split_once('.').is_some_and(|(_, group)| group == entry.id.group))
-    };
-    if !app.parts.is_empty() || !carried.is_empty() {
-        needed.insert(ObjectId::new(kinds::NAMESPACE, "", engine.store.namespace()));
-    }
-    needed.extend(
-        app.objects.iter().filter_map(|desired| PodSpec::of(&desired.object)).flat_map(|pods| pods.references()),
-    );
-    let is_claimed = |claim: &ObjectId| {
-        let sets = app
-            .objects
-            .iter()
-            .filter(|desired| desired.id().is(kinds::STATEFUL_SET) && desired.id().namespace == claim.namespace);
-        claim.is(kinds::CLAIM)
-            && sets.flat_map(|set| claim_prefixes(set.body())).any(|prefix| is_numbered(&claim.name, &prefix))
-    };
-
-    for removal in removals.iter_mut().filter(|removal| kinds::holds_data(removal.change.object.group_kind())) {
-        let (id, Some(entry)) = (&removal.change.object, &mut removal.entry) else { continue };
-        let is_going = live.get(id).is_some_and(|live| live.metadata.deletion_timestamp.is_some());
-        let reason = if needed.contains(id) || is_claimed(id) || defines_carried(id) {
-            "it is still in use".to_owned()
-        } else if id.is(kinds::NAMESPACE) && removal.change.action == Action::Delete && !is_going {
-            let Some(other) = other_release_in(engine, &id.name).await? else { continue };
-            format!("release {other} is in it")
-        } else {
-            continue;
-        };
-        entry.kept = true;
-        removal.change = Change::new(id, Action::Keep).because(reason);
-    }
-    Ok(())
-}
-
-async fn other_release_in(engine: &Engine, namespace: &str) -> Result<Option<ReleaseId>, Error> {
-    let heads: Vec<_> = Store::heads(&engine.cluster, namespace).await?.into_iter().try_collect()?;
-    Ok(heads.into_iter().map(|head| head.release).find(|other| other != engine.store.release()))
+/// What a claim's name is before its ordinal, if it ends in one.
+pub(super) fn template_of(claim: &str) -> Option<&str> {
+    let prefix = claim.trim_end_matches(|c: char| c.is_ascii_digit());
+    (prefix != claim && prefix.ends_with('-')).then_some(prefix)
 }

@@ -80,6 +80,13 @@ impl Run<'_> {
                 .merge::<Partial>(desired.address(), &json!({"metadata": {"uid": uid}, "spec": {key: strategy}}))
                 .await?;
         }
+        if step.undoes_edits
+            && let Some(live) = self.cluster.metadata(desired.address()).await?
+        {
+            let metadata =
+                json!({"resourceVersion": live.resource_version, "managedFields": ownership::absorbing_edits(&live)});
+            self.cluster.merge::<Partial>(desired.address(), &json!({"metadata": metadata})).await?;
+        }
         let mut body = request::body(desired, &live, step.is_autoscaled).into_owned();
         body["metadata"]["uid"] = uid.into();
         Ok(self.cluster.apply::<Partial>(desired.address(), &body, Write::Real).await?.metadata)

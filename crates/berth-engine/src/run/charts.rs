@@ -40,7 +40,11 @@ impl Run<'_> {
                 Moment::After => chart.clone_from(&run.done),
             }
         }
-        if has_prepared && !positions.is_empty() { self.checkpoint().await } else { Ok(()) }
+        if (has_prepared || moment == Moment::After) && !positions.is_empty() {
+            self.checkpoint().await
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) async fn run_delete_hooks(&self, phase: &str) -> Result<(), Error> {
@@ -131,9 +135,10 @@ impl Run<'_> {
         }
         let live = self.cluster.metadata(desired.address()).await?;
         let Some(live) = live.filter(|live| self.other_owner(desired, live).is_none()) else { return Ok(()) };
-        if self.cluster.delete(desired.address(), json!({"preconditions": {"uid": live.uid}})).await?
-            == Deletion::Terminating
-        {
+        // A Job that an interrupted run left behind may still be running, and two runs must not overlap.
+        let policy = if id.is(kinds::JOB) { "Foreground" } else { "Background" };
+        let options = json!({"preconditions": {"uid": live.uid}, "propagationPolicy": policy});
+        if self.cluster.delete(desired.address(), options).await? == Deletion::Terminating {
             self.waiter.gone(&desired.resource, id, &live.uid, false).await?;
         }
         Ok(())

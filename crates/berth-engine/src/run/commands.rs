@@ -25,6 +25,7 @@ impl Run<'_> {
             used.map(|id| id.namespace.as_str()).filter(|name| !name.is_empty()).chain([self.plan.release.namespace()]);
         for hook in hooks {
             let namespaces = namespaces.clone().sorted().dedup();
+            self.waiter.running_hook.replace(hook.place());
             match hook {
                 Hook::Host(hook) => {
                     let (surroundings, _kubeconfig) = self.engine.surroundings(true).await?;
@@ -35,6 +36,7 @@ impl Run<'_> {
                 Hook::Container(hook) => self.run_in_containers(hook, namespaces).await?,
             }
         }
+        self.waiter.running_hook.take();
         Ok(())
     }
 

@@ -37,6 +37,7 @@ impl Run<'_> {
         self.index
             .borrow_mut()
             .retain(|id, entry| entry.kept || !self.plan.farewell_entries.iter().any(|hook| hook.id == *id));
+        self.charts.borrow_mut().retain(|chart| self.app.has_chart(&chart.id) || !self.app.has_module(&chart.module));
         self.remove_by_rank(&groundwork, false).await
     }
 

@@ -7,7 +7,6 @@ use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
 
 use super::{MAX_WRITES_UNDER_WAY, Run};
-use crate::annotations::WAIT;
 use crate::app::App;
 use crate::graph::Node;
 use crate::wait::{Target, readiness};
@@ -78,7 +77,6 @@ pub(super) fn is_awaited(engine: &Engine, app: &App, plan: &Plan, position: usiz
     let needs_it =
         |gated: usize| plan.steps[gated].writes() && !(is_crd && !step.writes() && app.objects[gated].is_served);
     let hooks_need_it = is_crd && step.writes() && !app.parts[desired.part].hooks.is_empty();
-    let is_wanted =
-        app.waits_for(engine, desired) && !step.entry.ready && desired.object.annotation(WAIT) != Some("false");
+    let is_wanted = app.waits_for(engine, desired) && !step.entry.ready;
     is_wanted || hooks_need_it || app.graph.gated_by(position).any(needs_it)
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_cluster::{Resource, Selector};
-use berth_manifest::{Diagnostic, ObjectId, ValueExt, kinds};
+use berth_manifest::{Diagnostic, ObjectId, Place, ValueExt, kinds};
 use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::Value;
@@ -73,6 +73,8 @@ pub(crate) struct Waiter<'a> {
     crowds: HashMap<(&'a str, &'a str), usize>,
     peers: Peers,
     waiting: RefCell<BTreeMap<ObjectId, Waiting>>,
+    /// The place of the project's hook that is running, if one is.
+    pub(crate) running_hook: RefCell<Option<Place>>,
 }
 
 #[derive(Clone)]
@@ -97,6 +99,7 @@ impl<'a> Waiter<'a> {
             crowds,
             peers: Peers::default(),
             waiting: RefCell::default(),
+            running_hook: RefCell::default(),
         }
     }
 
@@ -225,7 +228,10 @@ impl<'a> Waiter<'a> {
         let mut problems =
             join_all(waiting.iter().map(|(id, waiting)| self.explain(id, &state, waiting.clone()))).await;
         if problems.is_empty() {
-            problems.push(Diagnostic::new(format!("a write or a hook {state}")));
+            let hook = self.running_hook.take();
+            problems.push(
+                Diagnostic::new(format!("{} {state}", if hook.is_some() { "a hook" } else { "the writes" })).at(hook),
+            );
         }
         Err(Error::Failed(problems))
     }
@@ -245,6 +251,16 @@ impl<'a> Waiter<'a> {
         let (id, mut readiness) = (target.id, readiness::judge(target.resource, object));
         if target.runs_to_end && id.is(kinds::POD) && object["status"]["phase"] == "Running" {
             readiness = Readiness::Pending("it is running".into());
+        }
+        let is_paused_by_hand = object["spec"]["paused"] == true
+            && target.manifest.is_some_and(|desired| desired.body()["spec"]["paused"] != true);
+        if id.is(kinds::DEPLOYMENT)
+            && readiness == Readiness::Ready
+            && is_paused_by_hand
+            && object["status"]["updatedReplicas"].count() < readiness::replicas(object)
+        {
+            readiness =
+                Readiness::Failed("someone has paused its rollout; `kubectl rollout resume` lets it go on".into());
         }
         let is_plain = match readiness {
             Readiness::Ready | Readiness::Silent => !inspect::runs_pods(id, object),

@@ -164,7 +164,7 @@ impl<'a> Loader<'a> {
                 }
                 continue;
             };
-            if map.contains_key(&key) && !merged.remove(&key) {
+            if map.contains_key(&key) && !merged.remove(&key) && !self.document.has_helms_rules() {
                 self.report(&span, &format!("duplicate key `{key}`"));
             }
             map.insert(key, value);

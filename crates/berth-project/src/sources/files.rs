@@ -7,6 +7,7 @@ use berth_manifest::Diagnostic;
 use walkdir::WalkDir;
 
 use crate::STDIN;
+use crate::load::PROJECT_FILES;
 
 pub(super) const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -81,5 +82,9 @@ fn walk(root: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
 }
 
 pub(super) fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+    let is_project = PROJECT_FILES.iter().any(|name| path.ends_with(name));
+    !is_project
+        && path
+            .extension()
+            .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }

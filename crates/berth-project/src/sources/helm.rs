@@ -75,7 +75,7 @@ impl Chart {
             tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir();
         let private = private.map_err(|error| Diagnostic::new(format!("cannot make a temporary folder: {error}")))?;
 
-        let mut command = self.command(&program, private.path(), surroundings);
+        let mut command = self.command(&program, private.path(), surroundings, &values);
         // Helm reads JSON as YAML, which does not allow every character that JSON does.
         let input = yaml::to_string(&values)
             .map_err(|error| Diagnostic::new(format!("cannot write the values of {location}: {error}")))?;
@@ -99,12 +99,12 @@ impl Chart {
                 |error: &dyn std::fmt::Display| Diagnostic::new(format!("cannot read what Helm rendered: {error}"));
             let path = entry.map_err(|error| unreadable(&error))?.into_path();
             let name = format!("{} (rendered)", path.strip_prefix(private.path()).unwrap_or(&path).display());
-            Ok(Source::read(name, std::fs::File::open(&path).map_err(|error| unreadable(&error))?)?)
+            Ok(Source::read(name, std::fs::File::open(&path).map_err(|error| unreadable(&error))?)?.by_helms_rules())
         }))
     }
 
     /// With `--output-dir`, Helm does not hold the objects against the cluster, which may lack their CRDs as yet.
-    fn command(&self, program: &Path, output: &Path, surroundings: &Surroundings) -> Command {
+    fn command(&self, program: &Path, output: &Path, surroundings: &Surroundings, values: &Value) -> Command {
         let id = self.id(surroundings);
         let mut command = Command::new(program);
         command
@@ -125,8 +125,22 @@ impl Chart {
                 command.env_remove(name);
             }
         }
+        command.args(self.integer_settings(values));
         command.args(["--", &id.name, &self.location]);
         command
+    }
+
+    /// Helm reads every number in a file as a float, so `tag=20240115` would render as `2.0240115e+07`.
+    ///
+    /// Only `--set` gives it an integer. These are the one exception to keeping values out of its arguments.
+    fn integer_settings(&self, values: &Value) -> impl Iterator<Item = String> {
+        self.settings.iter().chain(&self.last_settings).filter_map(move |(key, setting)| {
+            let Setting::Value(number @ Value::Number(_)) = setting else { return None };
+            let mut with_number = values.clone();
+            let is_in_force = values::set(&mut with_number, key, number.clone()).is_ok() && with_number == *values;
+            (number.is_i64() && is_in_force && !suggests_secret(key) && !key.contains([',', '=']))
+                .then(|| format!("--set={key}={number}"))
+        })
     }
 
     async fn values(&self, project: &Project, images: &Images) -> Result<Value, Problems> {
@@ -138,7 +152,7 @@ impl Chart {
         for (files, inline, settings) in layers {
             for file in files {
                 for text in file.read().await? {
-                    for (document, _) in gather(yaml::load_all(&text))? {
+                    for (document, _) in gather(yaml::load_all(&text.by_helms_rules()))? {
                         let Value::Object(map) = document else {
                             return Err(Diagnostic::new(format!("{} must be a mapping of values", text.name())).into());
                         };
@@ -187,10 +201,13 @@ fn resolve(setting: &Setting, project: &Project, images: &Images) -> Result<Valu
     })
 }
 
+fn suggests_secret(key: &str) -> bool {
+    ["pass", "secret", "token", "key", "credential", "pin"].iter().any(|word| key.to_lowercase().contains(word))
+}
+
 /// A template's error can quote a value. Those under keys that suggest a secret are taken out.
 fn mask_secrets(mut text: String, key: &str, value: &Value) -> String {
-    let is_secret =
-        ["pass", "secret", "token", "key", "credential"].iter().any(|word| key.to_lowercase().contains(word));
+    let is_secret = suggests_secret(key);
     if let Some(secret) = value.as_str().filter(|secret| is_secret && secret.len() > 3) {
         text = text.replace(secret, "(secret)");
     }

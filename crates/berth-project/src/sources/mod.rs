@@ -114,8 +114,7 @@ fn read_file(file: &Path, has_expressions: bool) -> Reading {
             config::unescape(object.body_mut(), &origin, &mut problems);
         }
     }
-    if KUSTOMIZATION_FILES.iter().chain(&["Chart.yaml", "skaffold.yaml", "berth.yaml"]).any(|name| file.ends_with(name))
-    {
+    if KUSTOMIZATION_FILES.iter().chain(&["Chart.yaml"]).any(|name| file.ends_with(name)) {
         problems.iter_mut().for_each(|problem| {
             problem.hint = Some("this file is not a manifest; name its own folder to have it rendered".into())
         });

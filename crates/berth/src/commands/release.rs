@@ -65,7 +65,7 @@ pub(super) async fn delete(args: args::Delete, printer: &Printer) -> Result<(), 
 
 pub(super) async fn status(args: args::Status, printer: &Printer) -> Result<(), Failure> {
     let project = project::select(args.selection, &args.release)?;
-    printer.status(&engine(args.release, &project, Options::default(), printer).await?.status().await?);
+    printer.status(&engine(args.release, &project, Options::default(), printer).await?.status(&project).await?);
     Ok(())
 }
 
@@ -105,7 +105,7 @@ pub(super) async fn engine(
     options: Options,
     printer: &Printer,
 ) -> Result<Engine, Failure> {
-    let args::Release { name, mut connection, .. } = release;
+    let args::Release { name, mut connection, state_namespace, .. } = release;
     let name = name.or(project.name.clone()).ok_or_else(|| {
         Failure::input(
             Diagnostic::new("the release has no name")
@@ -117,7 +117,8 @@ pub(super) async fn engine(
     }
     let cluster = connect(connection, printer).await?;
     let id = ReleaseId::new(project.namespace.as_deref().unwrap_or(cluster.default_namespace()), &name)?;
-    let store = Store::new(cluster, id, project.state.namespace.clone(), project.state.labels.clone());
+    let store =
+        Store::new(cluster, id, state_namespace.or(project.state.namespace.clone()), project.state.labels.clone());
     let listener = printer.clone();
     Ok(Engine::new(store, options, move |event| listener.event(&event), interruption()?))
 }

@@ -119,6 +119,7 @@ fn a_killed_install_does_not_repeat_what_only_an_install_does() {
     let password = scene.get("secret/once")["data"].clone();
 
     scene.berth("deploy chart --yes").ok().says("ready     Job $NS/after");
+    scene.berth("deploy chart --yes").ok().says("No changes");
     assert_eq!(scene.get("secret/once")["data"], password);
 }
 
@@ -224,4 +225,33 @@ fn a_missing_dependency_is_fetched() {
     chart(&scene, &[&config_map("inner", "")]);
     scene.write("outer/Chart.yaml", "{apiVersion: v2, name: outer, version: 1.0.0, dependencies: [{name: chart, version: 1.0.0, repository: 'file://../chart'}]}");
     assert_eq!(scene.render("outer")[0]["metadata"]["name"].text(), "inner");
+}
+
+#[test]
+fn a_chart_whose_deletion_failed_is_still_installed() {
+    let scene = Scene::new();
+    let once = hook(&secret("once", "password: '{{ randAlphaNum 20 }}'"), "pre-install", "");
+    let stuck = hook(&workload("Job", "stuck", "", "nodeSelector: {disk: none}", ""), "pre-delete", "");
+    chart(&scene, &[&once, &stuck, &config_map("app", "")]).berth("deploy chart --yes").ok();
+    let password = scene.get("secret/once")["data"].clone();
+    scene.berth("delete --yes --timeout 1s").exits(1);
+    scene.berth("deploy chart --yes").ok();
+    assert_eq!(scene.get("secret/once")["data"], password);
+    scene.berth("delete --yes --no-hooks").ok();
+    assert_eq!(scene.names("secrets,configmaps,jobs"), [""; 0]);
+}
+
+#[test]
+fn duplicate_keys_in_a_chart_are_read_as_helm_reads_them() {
+    let scene = Scene::offline();
+    chart(&scene, &[&config_map("a", "key: first, key: '{{ .Values.a }}'")]).write("values.yaml", "a: early\na: late");
+    assert_eq!(scene.render("chart --values values.yaml")[0]["data"], json!({"key": "late"}));
+}
+
+#[test]
+fn a_set_integer_is_one_in_the_chart_and_a_hook_may_lack_a_name() {
+    let scene = Scene::offline();
+    let nameless = hook(&job("x", ""), "pre-install", "").replace("  name: x", "  generateName: migrate-");
+    chart(&scene, &[&config_map("v{{ .Values.tag }}-{{ eq .Values.count 3 }}", ""), &nameless]);
+    assert_eq!(names(&scene.render("chart --set tag=20240115 --set count=3")), ["v20240115-true", "migrate-hook"]);
 }

@@ -105,3 +105,19 @@ fn a_failed_job_shows_its_log_and_runs_again() {
         .says_in_order(&["Job $NS/migrate failed: BackoffLimitExceeded", "got 3"]);
     scene.app(&[&job, &config_map("code", "CODE: '0'")]).deploy(LIMIT).ok().says("its last run failed");
 }
+
+#[test]
+fn a_job_that_failed_and_was_cleaned_up_is_not_taken_for_done() {
+    let Some(scene) = Scene::with_kubelet() else { return };
+    let job = workload(
+        "Job",
+        "migrate",
+        "backoffLimit: 0\n  ttlSecondsAfterFinished: 0",
+        "",
+        "command: [sh, -c, 'sleep 4; exit 1']",
+    );
+    scene.app(&[&job]).deploy("--timeout 1s").exits(1).says("timed out");
+    scene.deploy(LIMIT).exits(1).says("BackoffLimitExceeded");
+    scene.kubectl("wait --for delete job/migrate").ok();
+    scene.berth("plan app.yaml").ok().says("+ create  Job");
+}

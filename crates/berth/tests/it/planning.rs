@@ -182,7 +182,12 @@ fn objects_in_a_new_namespace_are_validated_before_it_is_created() {
     assert!(scene.get("namespace/$NS").is_null());
 
     scene.app(&[&config_map("good", "")]).deploy("--create-namespace").ok().says("unverified, 1 object");
-    assert_eq!(scene.writes(|| drop(scene.deploy("--create-namespace").ok())), NONE);
+    assert_eq!(scene.writes(|| drop(scene.deploy("--create-namespace").ok().omits("keep"))), NONE);
+    scene.kubectl_apply(&[&claim("by-hand", "")]);
+    scene
+        .berth("delete --yes --delete-data")
+        .ok()
+        .says("Namespace $NS (it is still needed by PersistentVolumeClaim $NS/by-hand)");
 }
 
 #[test]
@@ -257,4 +262,41 @@ fn json_events_tell_the_whole_run() {
         json!({"event": "error", "message": "the object has no `apiVersion`", "file": "app.yaml", "line": 1, "column": 1})
     );
     assert_eq!(failure.last(), Some(&json!({"event": "failed", "exit": 2})));
+}
+
+#[test]
+fn the_value_of_a_secret_that_goes_is_not_shown_either() {
+    let scene = Scene::new();
+    let app = |name: &str| {
+        scene.app(&[
+            &secret(name, &format!("password: {name}-mark")),
+            &config_map("copy", &format!("url: {name}-mark@host")),
+        ])
+    };
+    app("old").deploy("").ok();
+    app("new").berth("plan app.yaml").ok().says("data.url").omits("-mark");
+}
+
+#[test]
+fn an_edit_that_clashes_with_the_manifest_is_undone() {
+    let scene = Scene::new();
+    let web = workload("Deployment", "web", "", "", "readinessProbe: {tcpSocket: {port: 80}}");
+    scene.app(&[&service("web", "").replace("{port: 80}", "{name: http, port: 80}"), &web]).deploy("").ok();
+    let replace = |object, path, value| {
+        scene
+            .kubectl(&format!(r#"patch {object} --type json -p [{{"op":"replace","path":"{path}","value":{value}}}]"#))
+            .ok()
+    };
+    replace("service/web", "/spec/ports/0/port", "8080");
+    replace("deployment/web", "/spec/template/spec/containers/0/readinessProbe", r#"{"httpGet":{"port":80}}"#);
+
+    scene.deploy("").ok().says("edited by kubectl-patch").says("spec.ports[http].port: 8080 → 80");
+    assert_eq!(
+        scene.get("service/web")["spec"]["ports"],
+        json!([{"name": "http", "port": 80, "protocol": "TCP", "targetPort": 80}])
+    );
+    assert!(
+        scene.get("deployment/web")["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["httpGet"].is_null()
+    );
+    scene.deploy("").ok().says("No changes");
 }

@@ -34,6 +34,8 @@ fn berth_yaml_names_the_release_and_joins_its_sources() {
     berth("plan -t next --image shop=other:3").ok().says("→ other:3");
     berth("plan -t far").exits(2).says("no context named `elsewhere`");
     berth("plan -t nxet").exits(2).says("did you mean `next`?");
+    scene.berth("delete k8s --yes --name shop").exits(3).says("is recorded in the namespace $NS-state");
+    berth("deploy --yes --state-namespace $NS").exits(3).says("pass --state-namespace $NS-state");
     berth("status").ok().says("4 ready");
     berth("delete --dry-run").ok().says("4 to delete");
     berth("delete --yes").ok().says("4 deleted");

@@ -52,8 +52,7 @@ fn an_object_adopted_after_the_plan_is_not_deleted() {
 #[test]
 fn data_is_kept_until_it_is_asked_for() {
     let scene = Scene::without_namespace(Cluster::shared());
-    let claims = "volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]";
-    let set = workload("StatefulSet", "db", claims, "", "");
+    let set = stateful_set("db", "1Gi");
     scene.app(&[&namespace("$NS"), &crd("$NS.example.com", ""), &claim("files", ""), &set, &secret("login", "a: b")]);
     scene.deploy("").ok();
     let files = scene.uid("pvc/files");
@@ -85,11 +84,14 @@ fn data_that_is_still_in_use_survives_delete_data() {
         "",
     );
     scene.app(&[&namespace("$NS"), &claim("used", ""), &claim("unused", ""), &web]).deploy("").ok();
-    scene.app(&[&web]).deploy("--delete-data").ok().says("keep    Namespace $NS (it is still in use)");
+    scene.app(&[&web]).deploy("--delete-data").ok().says("keep    Namespace $NS (it is still needed by");
     assert_eq!(scene.names("pvc"), ["persistentvolumeclaim/used"]);
 
     scene.app(&[&config_map("a", "")]).deploy("--name other").ok();
-    scene.berth("delete --yes --delete-data").ok().says("keep    Namespace $NS (release $NS/other is in it)");
+    scene
+        .berth("delete --yes --delete-data")
+        .ok()
+        .says("keep    Namespace $NS (it is still needed by release $NS/other)");
     assert_eq!(scene.names("configmaps,pvc"), ["configmap/a"]);
 }
 
@@ -115,4 +117,46 @@ fn a_finalizer_is_named_and_never_stripped() {
     finalize("[]");
     running.finish().ok();
     assert_ne!(scene.uid("widgets.$NS.example.com/held"), old);
+}
+
+#[test]
+fn delete_data_spares_a_claim_that_another_release_has_come_to_use() {
+    let scene = Scene::new();
+    scene.app(&[&stateful_set("db", "1Gi")]).deploy("").ok();
+    scene.berth("delete --yes").ok();
+    scene.deploy("--name heir").ok();
+    scene.berth("delete --yes --delete-data").ok().says("data-db-0 (it is still needed by StatefulSet $NS/db)");
+    assert!(scene.get("pvc/data-db-0")["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[test]
+fn delete_data_never_takes_a_kept_object_along_however_often_it_runs() {
+    let scene = Scene::without_namespace(Cluster::shared());
+    let [precious, instance] = [claim("precious", ""), widget("$NS.example.com", "a", "")]
+        .map(|manifest| annotated(&manifest, "berth.dev/keep: 'true'"));
+    scene.app(&[&namespace("$NS"), &crd("$NS.example.com", ""), &precious, &instance]).deploy("--no-wait").ok();
+    for _ in 0..2 {
+        scene
+            .berth("delete --yes --delete-data")
+            .ok()
+            .says("keep    Namespace $NS (it is still needed by")
+            .says("needed by Widget $NS/a");
+    }
+    assert_eq!(scene.names("pvc,widgets.$NS.example.com").len(), 2);
+}
+
+#[test]
+fn the_plan_lists_the_claims_that_a_stateful_set_takes_along() {
+    let scene = Scene::new();
+    let set = stateful_set("db", "1Gi")
+        .replace("  template:", "  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}\n  template:");
+    scene.app(&[&set]).deploy("").ok();
+    crate::support::eventually("the claim has its owner", || {
+        scene.get("pvc/data-db-0")["metadata"]["ownerReferences"].is_array()
+    });
+    scene
+        .berth("delete --yes")
+        .ok()
+        .says("- delete  PersistentVolumeClaim $NS/data-db-0 (its StatefulSet says `whenDeleted: Delete`)");
+    assert_eq!(scene.names("pvc,secrets"), [""; 0]);
 }

@@ -239,3 +239,43 @@ fn a_setting_that_cannot_be_honoured_is_an_error() {
         .exits(2)
         .says("skaffold fix");
 }
+
+/// A project in which the module `second` requires `first`.
+fn two_modules(scene: &Scene<'_>, second_manifests: &str) {
+    let first = format!("{V4}metadata: {{name: first}}\nmanifests: {{rawYaml: [first.yaml]}}");
+    let second =
+        format!("{V4}metadata: {{name: second}}\nrequires: [{{configs: [first]}}]\nmanifests: {{{second_manifests}}}");
+    scene.write("skaffold.yaml", &[first, second].join("\n---\n"));
+}
+
+#[test]
+fn an_autoscaler_in_another_module_keeps_its_say() {
+    let scene = Scene::new();
+    two_modules(&scene, "rawYaml: [second.yaml]");
+    scene.write("first.yaml", &deployment("web", 1)).write("second.yaml", AUTOSCALER).berth("deploy --yes").ok();
+    scene.kubectl("scale deployment/web --replicas 3").ok();
+    scene.berth("deploy --yes -m first").ok().says("No changes");
+    scene.berth("status -m first").ok().says("1 object: 1 ready, 0 drifted");
+}
+
+#[test]
+fn a_later_chart_may_give_rights_to_an_earlier_module_and_goes_after_its_resources() {
+    let scene = Scene::new();
+    two_modules(&scene, "rawYaml: [second.yaml], helm: {releases: [{name: late, chartPath: chart}]}");
+    let binding = "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: view}, \
+        roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}, subjects: [{kind: ServiceAccount, name: default}]}";
+    let hook = annotated(&config_map("hook", ""), "helm.sh/hook: pre-install");
+    scene
+        .write("chart/Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}")
+        .write("chart/templates/a.yaml", &[binding, &hook].join("\n---\n"));
+    scene.write(
+        "first.yaml",
+        &[deployment("web", 1), webhook("podtemplates", "url: 'https://127.0.0.1:1'", "Ignore")].join("\n---\n"),
+    );
+    scene.write(
+        "second.yaml",
+        &[crd("$NS.example.com", ""), deployment("operator", 1), widget("$NS.example.com", "a", "")].join("\n---\n"),
+    );
+    scene.berth("deploy --yes --no-wait").ok();
+    scene.berth("delete --yes").ok().says_in_order(&["deleted   Widget", "deleted   Deployment $NS/operator"]);
+}

@@ -3,9 +3,6 @@ use serde_json::json;
 use crate::support::Scene;
 use crate::support::manifests::*;
 
-const AUTOSCALER: &str = "apiVersion: autoscaling/v2\nkind: HorizontalPodAutoscaler\nmetadata:\n  name: web\n\
-    spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}";
-
 #[test]
 fn nothing_is_added_to_selectors_or_templates() {
     let scene = Scene::new();
@@ -71,12 +68,7 @@ fn a_job_that_cleans_itself_up_runs_once() {
 #[test]
 fn an_immutable_change_is_refused_unless_the_object_opts_in() {
     let scene = Scene::new();
-    let set = |size| {
-        let claims = format!(
-            "volumeClaimTemplates: [{{metadata: {{name: data}}, spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: {size}}}}}}}}}]"
-        );
-        workload("StatefulSet", "db", &claims, "", "")
-    };
+    let set = |size| stateful_set("db", size);
     scene.app(&[&deployment("web", 1), &set("1Gi"), &claim("data", "")]).deploy("").ok();
     let pod = scene.uid("pod/db-0");
     let changed =

@@ -101,3 +101,15 @@ fn a_deploy_that_did_not_wait_is_awaited_by_the_next() {
         scene.writes(|| drop(scene.deploy("--timeout 2s").exits(1).says("Deployment $NS/web timed out"))).is_empty()
     );
 }
+
+#[test]
+fn a_rollout_that_someone_has_paused_is_no_success() {
+    let scene = Scene::new();
+    scene.app(&[&deployment("web", 1)]).deploy("").ok();
+    scene.kubectl("rollout pause deployment/web").ok();
+    scene
+        .app(&[&deployment("web", 1).replace(IMAGE, "other")])
+        .deploy("")
+        .exits(1)
+        .says("someone has paused its rollout");
+}

@@ -92,3 +92,18 @@ pub(crate) fn names(objects: &[serde_json::Value]) -> Vec<&str> {
 pub(crate) fn images(objects: &[serde_json::Value]) -> Vec<&str> {
     objects.iter().filter_map(|object| object["spec"]["containers"][0]["image"].as_str()).collect()
 }
+
+/// Its claims are named `data-NAME-0` and so on.
+pub(crate) fn stateful_set(name: &str, storage: &str) -> String {
+    let claim = format!("{{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: {storage}}}}}}}");
+    workload(
+        "StatefulSet",
+        name,
+        &format!("volumeClaimTemplates: [{{metadata: {{name: data}}, spec: {claim}}}]"),
+        "",
+        "",
+    )
+}
+
+pub(crate) const AUTOSCALER: &str = "apiVersion: autoscaling/v2\nkind: HorizontalPodAutoscaler\nmetadata:\n  name: web\n\
+    spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}";
