@@ -74,11 +74,10 @@ impl Hooks {
             let place = |index| origin.place(&FieldPath::of(&[phase]).index(index));
             let anchored =
                 gather(hooks.into_iter().enumerate().map(|(index, hook)| Ok(hook.anchored(folder, place(index))?)))?;
-            Ok(anchored.into_iter().filter(Hook::is_for_this_system).collect())
+            Ok::<_, Problems>(anchored.into_iter().filter(Hook::is_for_this_system).collect())
         };
-        let [before, after] = [anchor(self.before, "before"), anchor(self.after, "after")];
-        gather([before.clone(), after.clone()])
-            .map(|_: Vec<Vec<Hook>>| Self { before: before.unwrap_or_default(), after: after.unwrap_or_default() })
+
+        Ok(Self { before: anchor(self.before, "before")?, after: anchor(self.after, "after")? })
     }
 
     pub(crate) fn extend(&mut self, other: Self) {

@@ -96,7 +96,15 @@ async fn run_pod(cluster: &Cluster, address: Address<'_>, pod: &Value, started: 
     let status_of = |container: &Value, runs: bool| {
         let ended = json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}});
         let state = if runs { json!({"running": {"startedAt": now}}) } else { ended };
-        json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": keeps_running, "started": runs, "restartCount": 0, "state": state})
+        json!({
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": "",
+            "ready": keeps_running,
+            "started": runs,
+            "restartCount": 0,
+            "state": state,
+        })
     };
     let init = spec["initContainers"]
         .items()
@@ -107,6 +115,7 @@ async fn run_pod(cluster: &Cluster, address: Address<'_>, pod: &Value, started: 
         [("PodScheduled", true), ("Initialized", true), ("ContainersReady", keeps_running), ("Ready", keeps_running)];
     let condition = |(kind, holds)| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now});
     let ip = Ipv4Addr::from_bits(FIRST_POD_ADDRESS.to_bits() + started.replace(started.get() + 1));
+    let containers = spec["containers"].items().iter().map(|container| status_of(container, keeps_running));
     let status = json!({
         "phase": if keeps_running { "Running" } else { "Succeeded" },
         "startTime": now,
@@ -115,7 +124,7 @@ async fn run_pod(cluster: &Cluster, address: Address<'_>, pod: &Value, started: 
         "podIPs": [{"ip": ip}],
         "conditions": conditions.into_iter().chain(gates).map(condition).collect::<Value>(),
         "initContainerStatuses": init.collect::<Value>(),
-        "containerStatuses": spec["containers"].items().iter().map(|container| status_of(container, keeps_running)).collect::<Value>(),
+        "containerStatuses": containers.collect::<Value>(),
     });
     cluster.merge_status(address, status).await
 }

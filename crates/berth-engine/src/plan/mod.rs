@@ -2,6 +2,7 @@
 
 mod autoscale;
 pub(crate) mod borrowed;
+mod build;
 mod charts;
 mod compare;
 mod diff;
@@ -17,7 +18,7 @@ use std::collections::HashMap;
 use berth_cluster::Resource;
 use berth_manifest::{Digest, ObjectId};
 use berth_state::{Chart, Counts, Entry, Operation, ReleaseId, Stored};
-pub(crate) use compare::build;
+pub(crate) use build::build;
 pub use diff::FieldChange;
 use serde::Serialize;
 

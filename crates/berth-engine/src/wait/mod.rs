@@ -5,6 +5,7 @@ mod inspect;
 mod patience;
 pub(crate) mod readiness;
 mod symptom;
+mod target;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -24,7 +25,7 @@ use self::inspect::Surroundings;
 use self::patience::{Patience, Peers, Verdict};
 use self::readiness::Readiness;
 use self::symptom::{LogSource, Symptom};
-use crate::app::Desired;
+pub(crate) use self::target::Target;
 use crate::{Engine, Error, Event};
 
 /// How often the local copies of pods and events are looked at. It costs no request.
@@ -38,33 +39,6 @@ const LAG: Duration = Duration::from_secs(5);
 
 const LOG_LINES: usize = 10;
 const LOG_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// One version of one object.
-pub(crate) struct Target<'a> {
-    pub(crate) resource: &'a Resource,
-    pub(crate) id: &'a ObjectId,
-    pub(crate) uid: &'a str,
-    pub(crate) generation: i64,
-    pub(crate) manifest: Option<&'a Desired>,
-    /// Whether it has the release's labels.
-    pub(crate) is_labelled: bool,
-    /// Whether a Pod must succeed, and not only be ready.
-    pub(crate) runs_to_end: bool,
-}
-
-impl<'a> Target<'a> {
-    pub(crate) fn of(desired: &'a Desired, uid: &'a str, generation: i64) -> Self {
-        Self {
-            resource: &desired.resource,
-            id: desired.id(),
-            uid,
-            generation,
-            manifest: Some(desired),
-            is_labelled: true,
-            runs_to_end: false,
-        }
-    }
-}
 
 pub(crate) struct Waiter<'a> {
     engine: &'a Engine,
@@ -148,15 +122,7 @@ impl<'a> Waiter<'a> {
                     verdict => (verdict, look.symptom),
                 }
             } else if last_seen.elapsed() > LAG && !self.exists(target, &mut last_seen).await? {
-                let ended = Verdict::Ready(Some("it has ended and been cleaned up"));
-                (
-                    if target.manifest.is_some_and(Desired::cleans_itself_up) {
-                        ended
-                    } else {
-                        Verdict::Failed("it was deleted".into())
-                    },
-                    None,
-                )
+                (target.vanished(), None)
             } else {
                 (Verdict::Waiting(String::new()), None)
             };
@@ -248,20 +214,7 @@ impl<'a> Waiter<'a> {
         object: &Arc<Value>,
         surroundings: &mut Option<Surroundings<'t>>,
     ) -> Look {
-        let (id, mut readiness) = (target.id, readiness::judge(target.resource, object));
-        if target.runs_to_end && id.is(kinds::POD) && object["status"]["phase"] == "Running" {
-            readiness = Readiness::Pending("it is running".into());
-        }
-        let is_paused_by_hand = object["spec"]["paused"] == true
-            && target.manifest.is_some_and(|desired| desired.body()["spec"]["paused"] != true);
-        if id.is(kinds::DEPLOYMENT)
-            && readiness == Readiness::Ready
-            && is_paused_by_hand
-            && object["status"]["updatedReplicas"].count() < readiness::replicas(object)
-        {
-            readiness =
-                Readiness::Failed("someone has paused its rollout; `kubectl rollout resume` lets it go on".into());
-        }
+        let (id, readiness) = (target.id, target.judge(object));
         let is_plain = match readiness {
             Readiness::Ready | Readiness::Silent => !inspect::runs_pods(id, object),
             _ => id.is(kinds::CRD) || inspect::has_pods(id) && readiness::replicas(object) == 0,

@@ -30,9 +30,7 @@ fn built_in_rule(group_kind: GroupKind<'_>) -> Option<Rule> {
         kinds::DEPLOYMENT => deployment,
         kinds::STATEFUL_SET => stateful_set,
         kinds::DAEMON_SET => daemon_set,
-        kinds::REPLICA_SET | kinds::REPLICATION_CONTROLLER => {
-            |set| shortfall(set, "availableReplicas", replicas(set), "ready").unwrap_or(Ready)
-        }
+        kinds::REPLICA_SET | kinds::REPLICATION_CONTROLLER => replica_set,
         kinds::JOB => job,
         kinds::POD => pod,
         kinds::CLAIM => claim,
@@ -144,6 +142,10 @@ fn deployment(object: &Value) -> Readiness {
         Some(_) if is_overdue => Failed(describe(progress)),
         unfinished => unfinished.unwrap_or(Ready),
     }
+}
+
+fn replica_set(object: &Value) -> Readiness {
+    shortfall(object, "availableReplicas", replicas(object), "ready").unwrap_or(Ready)
 }
 
 fn stateful_set(object: &Value) -> Readiness {

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use berth_manifest::{Diagnostic, FieldPath, Image, Object, Source, ValueExt};
+use berth_manifest::{Diagnostic, FieldPath, Image, Object, ValueExt};
 use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::Value;
@@ -101,7 +101,7 @@ impl Overrides {
     }
 
     fn read_builds(&mut self, file: &Path) -> Result<(), Diagnostic> {
-        let source: std::sync::Arc<Source> = sources::open(file)?;
+        let source = sources::open(file)?;
         let listed: Value = serde_json::from_str(source.text()).unwrap_or_default();
         let pairs = listed["builds"]
             .as_array()

@@ -1,4 +1,4 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -184,4 +184,22 @@ fn a_broken_aggregated_api_matters_only_to_an_app_that_uses_it() {
         .deploy("")
         .exits(1)
         .says("needs the API broken.example.com/v1, which is not available");
+}
+
+#[test]
+fn a_socks_proxy_carries_the_connection() {
+    let scene = Scene::new();
+    let mut config = admin_config(&scene);
+    let server = address(&config);
+    let proxy = serve(move |mut client| {
+        // A greeting with one method, and then a request to connect to an IPv4 address.
+        for (expected, reply) in [(3, &[5, 0][..]), (10, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])] {
+            client.read_exact(&mut vec![0; expected])?;
+            client.write_all(reply)?;
+        }
+        relay(&client, &server, u64::MAX)
+    });
+    config["clusters"][0]["cluster"]["server"] = "https://127.0.0.1:1".into();
+    config["clusters"][0]["cluster"]["proxy-url"] = format!("socks5://{proxy}").into();
+    deploy_with(&scene, &config).ok();
 }
