@@ -1,5 +1,6 @@
 //! The verbs of the Kubernetes API.
 
+use berth_manifest::GroupKind;
 use bytes::Bytes;
 use http::Method;
 use serde::Deserialize;
@@ -143,6 +144,34 @@ impl Cluster {
         let reply = self.write::<Value>(Method::DELETE, address.url(), "application/json", address, &options).await;
         let is_terminating = reply.optional()?.is_some_and(|reply| reply["metadata"]["deletionTimestamp"].is_string());
         Ok(if is_terminating { Deletion::Terminating } else { Deletion::Gone })
+    }
+
+    pub async fn try_delete(&self, address: Address<'_>) -> Result<(), Error> {
+        // The server reads the body, and its audit log shows the URL.
+        let (url, options) = (format!("{}?dryRun=All", address.url()), json!({"dryRun": ["All"]}));
+        self.write::<Value>(Method::DELETE, url, "application/json", address, &options).await.optional().map(drop)
+    }
+
+    /// Whether the caller may do `verb` to the object, or with an empty name to any in the namespace.
+    pub async fn may(&self, verb: &str, address: Address<'_>) -> Result<bool, Error> {
+        let Address { resource, namespace, name } = address;
+        let what = json!({"verb": verb, "group": resource.group, "resource": resource.plural, "namespace": namespace, "name": name});
+        let status = self
+            .review(("authorization.k8s.io", "SelfSubjectAccessReview"), json!({"spec": {"resourceAttributes": what}}))
+            .await?;
+        Ok(status["allowed"] == true)
+    }
+
+    /// The caller's name and groups, as a policy sees them.
+    pub async fn caller(&self) -> Result<Value, Error> {
+        Ok(self.review(("authentication.k8s.io", "SelfSubjectReview"), json!({})).await?["userInfo"].clone())
+    }
+
+    /// A question in the form of an object, which is never stored. Gives its status.
+    async fn review(&self, group_kind: GroupKind<'_>, mut body: Value) -> Result<Value, Error> {
+        let resource = Resource::built_in(group_kind);
+        (body["apiVersion"], body["kind"]) = (resource.api_version().into(), group_kind.1.into());
+        Ok(self.create::<Value>(resource.at("", ""), &body, Write::DryRun).await?["status"].clone())
     }
 
     /// The last lines that a container wrote, in this run or the one before.

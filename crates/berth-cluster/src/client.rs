@@ -137,7 +137,7 @@ impl Cluster {
         Self { patience, ..self.clone() }
     }
 
-    /// Sets how long a request is retried while a webhook cannot be called.
+    /// Sets how long a request is retried while a webhook cannot be called, or admission waits for a controller.
     #[must_use]
     pub fn with_webhook_patience(&self, webhook_patience: Duration) -> Self {
         Self { webhook_patience, ..self.clone() }
@@ -168,6 +168,7 @@ impl Cluster {
                     continue;
                 }
                 Error::Status(status) if status.is_webhook_outage() => self.webhook_patience,
+                Error::Status(status) if status.awaits_controller() => self.patience.min(self.webhook_patience),
                 Error::Status(status) if status.is_transient() => self.patience,
                 Error::Unreachable { .. } if self.shared.has_answered.load(Ordering::Relaxed) => self.patience,
                 Error::Unreachable { .. } => FIRST_CONTACT_PATIENCE,

@@ -137,14 +137,25 @@ impl Status {
             && (self.message.contains("failed calling webhook") || self.message.contains("conversion webhook for"))
     }
 
+    /// Whether a controller has yet to notice a new quota or namespace.
+    pub fn awaits_controller(&self) -> bool {
+        let signs = ["status unknown for quota", r#"serviceaccount "default" not found"#];
+        self.code == 403 && !self.is_admission_denial() && signs.iter().any(|sign| self.message.contains(sign))
+    }
+
+    /// Whether the caller lacks the permission, as opposed to admission having said no.
+    pub fn is_unauthorized(&self) -> bool {
+        self.code == 403
+            && !self.is_admission_denial()
+            && self.message.contains(" cannot ")
+            && self.message.contains(" resource ")
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         match self.code {
             _ if self.is_admission_denial() || self.is_schema_mismatch() => false,
-            // A controller has yet to notice a new quota or namespace.
-            403 => ["status unknown for quota", r#"serviceaccount "default" not found"#]
-                .iter()
-                .any(|passing| self.message.contains(passing)),
+            403 => self.awaits_controller(),
             // Two requests charged one quota at the same moment.
             409 => self.message.contains("on resourcequotas") && !self.message.contains("Precondition"),
             429 => true,

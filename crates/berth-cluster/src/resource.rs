@@ -26,12 +26,12 @@ impl Resource {
     /// One of the built-in kinds that Berth itself reads or writes, all of which are at `v1` in every cluster.
     pub fn built_in(group_kind: GroupKind<'_>) -> Self {
         let (group, kind) = group_kind;
-        let suffix = if kind.ends_with('s') { "es" } else { "s" };
+
         Self {
             group: group.into(),
             version: "v1".into(),
             kind: kind.into(),
-            plural: (kind.to_lowercase() + suffix).into(),
+            plural: kinds::plural(kind).into(),
             is_namespaced: !kinds::is_cluster_scoped(group_kind),
             has_status: false,
         }

@@ -10,7 +10,7 @@ pub(crate) const REPLACE: &str = "berth.dev/replace";
 pub(crate) const WAIT: &str = "berth.dev/wait";
 
 const SWITCHES: [&str; 3] = [KEEP, REPLACE, WAIT];
-const ALL: [&str; 5] = [DEPENDS_ON, KEEP, READY_WHEN, REPLACE, WAIT];
+const ALL: [&str; 6] = [DEPENDS_ON, KEEP, berth_policy::PROVIDED, READY_WHEN, REPLACE, WAIT];
 
 pub(crate) const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 pub(crate) const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";

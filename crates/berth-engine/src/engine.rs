@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::app::App;
 use crate::redact::Redactor;
-use crate::{Error, Event, Plan, plan, run};
+use crate::{Error, Event, Plan, plan, preflight, run};
 
 /// How often a plan is made again because the cluster moved on. Under the lock, it can only move on once.
 const MAX_REPLANS: usize = 5;
@@ -22,7 +22,7 @@ pub struct Options {
     pub adopt: bool,
     pub delete_data: bool,
     pub create_namespace: bool,
-    /// Dry-run new objects too. Changed ones always are, for their diff.
+    /// Without it, only changed objects get a dry run, for their diff.
     pub preflight: bool,
     pub wait: bool,
     /// Wait until the timeout, whatever ails the pods.
@@ -88,6 +88,7 @@ impl Engine {
         let cluster = store.cluster().observed({
             let (listener, redactor) = (listener.clone(), redactor.clone());
             move |notice| match notice {
+                Notice::Warning { subject, text } if preflight::is_echo(subject, text) => {}
                 Notice::Warning { subject, text } => {
                     listener(Event::Warning(&Diagnostic::new(format!("{subject}: {}", redactor.text(text)))));
                 }
@@ -205,7 +206,7 @@ impl Engine {
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))
             .for_each(|secret| self.redactor.learn(secret.body()));
-        let plan = plan::build(self, &app, operation, stored).await?;
+        let plan = plan::build(self, project, &app, operation, stored).await?;
         app.images.unused().iter().for_each(|warning| self.emit(Event::Warning(warning)));
         Ok((app, plan))
     }

@@ -3,7 +3,7 @@
 //! ```text
 //! project ─► app ─► plan ─► run ─► wait
 //!             │      │       └ writes along the graph, then prunes
-//!             │      └ compares with the cluster and the release's record
+//!             │      └ compares with the cluster and the release's record, and runs preflight
 //!             └ what is sent, and in which order
 //! ```
 //!
@@ -11,6 +11,7 @@
 
 mod annotations;
 mod app;
+mod check;
 mod engine;
 mod error;
 mod event;
@@ -19,6 +20,7 @@ mod helm;
 mod live;
 mod ownership;
 mod plan;
+mod preflight;
 mod redact;
 mod refusal;
 mod rendering;
@@ -26,9 +28,11 @@ mod run;
 mod status;
 mod wait;
 
+pub use check::{Checked, check};
 pub use engine::{Engine, Options, Summary};
 pub use error::Error;
 pub use event::Event;
 pub use ownership::{Drift, Editor};
 pub use plan::{Action, Change, FieldChange, Plan};
+pub use preflight::ClusterLookup;
 pub use status::{Health, ObjectStatus, ReleaseStatus};

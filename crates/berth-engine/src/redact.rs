@@ -6,7 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use berth_manifest::ValueExt;
+use berth_manifest::{Diagnostic, ValueExt};
+use berth_policy::{Rule, Verdict};
 use serde_json::Value;
 
 use crate::Error;
@@ -62,11 +63,26 @@ impl Redactor {
     /// Stops the error from quoting a manifest's line that has a copy of a Secret's value.
     pub(crate) fn error(&self, mut error: Error) -> Error {
         if let Error::Input(problems) | Error::Refused(problems) | Error::Failed(problems) = &mut error {
-            for place in problems.iter_mut().filter_map(|problem| problem.place.as_mut()) {
-                place.excerpt.take_if(|excerpt| self.text(&excerpt.line) != excerpt.line);
-            }
+            problems.iter_mut().for_each(|problem| self.excerpt(problem));
         }
         error
+    }
+
+    fn excerpt(&self, problem: &mut Diagnostic) {
+        if let Some(place) = &mut problem.place {
+            place.excerpt.take_if(|excerpt| self.text(&excerpt.line) != excerpt.line);
+        }
+    }
+
+    /// These rules pass on what a webhook or an expression says.
+    pub(crate) fn verdict(&self, verdict: &mut Verdict) {
+        if matches!(verdict.rule, Rule::Server | Rule::Schema | Rule::ValidatingAdmissionPolicy) {
+            let name = verdict.object.to_string();
+            let message = &mut verdict.diagnostic.message;
+            let said = message.split_off(if message.starts_with(&name) { name.len() } else { 0 });
+            message.push_str(&self.text(&said));
+        }
+        self.excerpt(&mut verdict.diagnostic);
     }
 
     pub(crate) fn value(&self, value: &mut Value) {

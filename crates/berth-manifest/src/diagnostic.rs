@@ -10,6 +10,9 @@ pub struct Diagnostic {
     pub message: String,
     #[serde(flatten)]
     pub place: Option<Box<Place>>,
+    /// What to say beside the value at `place`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<Box<str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -18,12 +21,18 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), place: None, notes: Vec::new(), hint: None }
+        Self { message: message.into(), place: None, label: None, notes: Vec::new(), hint: None }
     }
 
     #[must_use]
     pub fn at(mut self, place: impl Into<Option<Place>>) -> Self {
         self.place = place.into().map(Box::new);
+        self
+    }
+
+    #[must_use]
+    pub fn label(mut self, label: impl Into<Box<str>>) -> Self {
+        self.label = Some(label.into());
         self
     }
 

@@ -2,6 +2,8 @@
 
 use crate::{GroupKind, Object, ObjectId, ValueExt};
 
+pub const ADMISSION_BINDING: GroupKind = (ADMISSION, "ValidatingAdmissionPolicyBinding");
+pub const ADMISSION_POLICY: GroupKind = (ADMISSION, "ValidatingAdmissionPolicy");
 pub const API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService");
 pub const AUTOSCALER: GroupKind = ("autoscaling", "HorizontalPodAutoscaler");
 /// No kind of the API: how Berth names a Helm release.
@@ -18,9 +20,11 @@ pub const EVENT: GroupKind = ("", "Event");
 pub const JOB: GroupKind = ("batch", "Job");
 pub const LEASE: GroupKind = ("coordination.k8s.io", "Lease");
 pub const LIMIT_RANGE: GroupKind = ("", "LimitRange");
+pub const MUTATING_POLICY: GroupKind = (ADMISSION, "MutatingAdmissionPolicy");
 pub const MUTATING_WEBHOOKS: GroupKind = (ADMISSION, "MutatingWebhookConfiguration");
 pub const NAMESPACE: GroupKind = ("", "Namespace");
 pub const NETWORK_POLICY: GroupKind = ("networking.k8s.io", "NetworkPolicy");
+pub const NODE: GroupKind = ("", "Node");
 pub const POD: GroupKind = ("", "Pod");
 pub const PRIORITY_CLASS: GroupKind = ("scheduling.k8s.io", "PriorityClass");
 pub const QUOTA: GroupKind = ("", "ResourceQuota");
@@ -79,6 +83,17 @@ pub fn is_cluster_scoped(group_kind: GroupKind<'_>) -> bool {
     }
 }
 
+/// A kind's name in a URL or a rule, as every built-in kind forms it.
+pub fn plural(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    match kind.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u'])) {
+        Some(stem) => format!("{stem}ies"),
+        None if kind == "endpoints" => kind,
+        None if kind.ends_with('s') => kind + "es",
+        None => kind + "s",
+    }
+}
+
 /// Puts into `namespace` each object that has none, unless its kind is known to be cluster-scoped.
 pub fn default_namespace(objects: &mut [Object], namespace: &str) {
     let cluster_scoped = objects.iter().filter_map(Definition::of).filter(|crd| !crd.is_namespaced());
@@ -115,6 +130,11 @@ impl<'a> Definition<'a> {
 
     pub fn is_namespaced(self) -> bool {
         self.0["scope"] != "Cluster"
+    }
+
+    pub fn schema(self, version: &str) -> Option<&'a serde_json::Value> {
+        let found = self.0["versions"].items().iter().find(|defined| defined["name"] == version)?;
+        Some(&found["schema"]["openAPIV3Schema"])
     }
 
     /// Each served version's name, and whether it has a status subresource.

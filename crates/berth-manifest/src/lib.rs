@@ -3,23 +3,28 @@
 //! A [`Source`] is split into documents, and each document becomes one or more [`Object`]s. An object is untyped
 //! JSON, so unknown fields survive, and can name the [`Place`] of any of its values for a [`Diagnostic`].
 
+mod decode;
 mod diagnostic;
 mod digest;
 mod field_path;
 mod image;
 pub mod kinds;
+pub mod labels;
 mod object;
 pub mod pod;
+mod quantity;
 mod read;
 mod source;
 mod value;
 pub mod yaml;
 
+pub use decode::decode;
 pub use diagnostic::{Diagnostic, closest};
 pub use digest::Digest;
 pub use field_path::{FieldPath, Step};
 pub use image::Image;
 pub use object::{GroupKind, Object, ObjectId, find_duplicates};
+pub use quantity::Quantity;
 pub use read::read_objects;
 pub use source::{Excerpt, MAX_SOURCE_BYTES, Origin, Place, Source};
 pub use value::ValueExt;

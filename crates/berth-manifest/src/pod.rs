@@ -26,18 +26,43 @@ pub struct PodSpec<'a> {
     namespace: &'a str,
 }
 
+/// An object that pods name.
+pub struct Reference<'a> {
+    pub id: ObjectId,
+    /// Of the name, in the workload.
+    pub path: FieldPath,
+    /// The keys of a ConfigMap or Secret that are read, each with its path.
+    pub keys: Vec<(FieldPath, &'a str)>,
+    /// Whether the pods start without it.
+    pub is_optional: bool,
+}
+
+/// Of a pod's `spec`, in the order in which they start.
+pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
+
 impl<'a> PodSpec<'a> {
     pub fn of(object: &'a Object) -> Option<Self> {
-        let path = FieldPath::of(template_keys(object.id().group_kind())?).key("spec");
-        Some(Self { spec: path.get(object.body()), path, namespace: &object.id().namespace })
+        Self::within(object.id(), object.body())
     }
 
-    /// Init containers, then the others, each with its path in the workload.
-    pub fn containers(&self) -> impl Iterator<Item = (FieldPath, &'a Value)> {
-        ["initContainers", "containers"].into_iter().flat_map(move |list| {
-            let containers = self.spec[list].items().iter().enumerate();
-            containers.map(move |(index, container)| (self.path.key(list).index(index), container))
-        })
+    pub fn within(id: &'a ObjectId, body: &'a Value) -> Option<Self> {
+        let path = FieldPath::of(template_keys(id.group_kind())?).key("spec");
+        Some(Self { spec: path.get(body), path, namespace: &id.namespace })
+    }
+
+    /// Of a pod that need not have a name yet.
+    pub fn of_pod(pod: &'a Value) -> Self {
+        Self { spec: &pod["spec"], path: FieldPath::of(&["spec"]), namespace: pod["metadata"]["namespace"].text() }
+    }
+
+    /// Containers of every sort, each with its path in the workload.
+    pub fn containers(&self) -> impl Iterator<Item = (FieldPath, &'a Value)> + use<'a> {
+        let (spec, path) = (self.spec, self.path.clone());
+        CONTAINER_LISTS.into_iter().flat_map(move |list| located(spec, &path, list))
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = (FieldPath, &'a Value)> + use<'a> {
+        located(self.spec, &self.path, "volumes")
     }
 
     pub fn service_account(&self) -> ObjectId {
@@ -46,39 +71,61 @@ impl<'a> PodSpec<'a> {
         ObjectId::new(kinds::SERVICE_ACCOUNT, self.namespace, name)
     }
 
-    /// Every object that the pods refer to by name.
-    pub fn references(&self) -> Vec<ObjectId> {
-        let mut found = vec![self.service_account()];
-        let mut add = |group_kind: GroupKind<'_>, name: &Value| {
+    pub fn references(&self) -> Vec<Reference<'a>> {
+        let (id, path) = (self.service_account(), self.path.key("serviceAccountName"));
+        let mut found = vec![Reference { id, path, keys: Vec::new(), is_optional: false }];
+        let mut add = |group_kind: GroupKind<'_>, (path, parent): (&FieldPath, &'a Value), keys: &[&str]| {
+            let Some((name_key, way)) = keys.split_last() else { return };
+            let source = way.iter().fold(parent, |value, key| &value[key]);
+            let Some(name) = source[name_key].as_str().filter(|name| !name.is_empty()) else { return };
             let namespace = if kinds::is_cluster_scoped(group_kind) { "" } else { self.namespace };
-            found.extend(name.as_str().map(|name| ObjectId::new(group_kind, namespace, name)));
+            let path = path.join(&FieldPath::of(way));
+            let readers = located(source, &path, "items").chain([(path.clone(), source)]);
+            found.push(Reference {
+                id: ObjectId::new(group_kind, namespace, name),
+                keys: readers.filter_map(|(path, reader)| Some((path.key("key"), reader["key"].as_str()?))).collect(),
+                is_optional: source["optional"] == true,
+                path: path.key(name_key),
+            });
         };
-        add(kinds::PRIORITY_CLASS, &self.spec["priorityClassName"]);
-        add(kinds::RUNTIME_CLASS, &self.spec["runtimeClassName"]);
-        for secret in self.spec["imagePullSecrets"].items() {
-            add(kinds::SECRET, &secret["name"]);
+        add(kinds::PRIORITY_CLASS, (&self.path, self.spec), &["priorityClassName"]);
+        add(kinds::RUNTIME_CLASS, (&self.path, self.spec), &["runtimeClassName"]);
+        for (path, secret) in located(self.spec, &self.path, "imagePullSecrets") {
+            add(kinds::SECRET, (&path, secret), &["name"]);
         }
-        for volume in self.spec["volumes"].items() {
-            add(kinds::CONFIG_MAP, &volume["configMap"]["name"]);
-            add(kinds::SECRET, &volume["secret"]["secretName"]);
-            add(kinds::SECRET, &volume["csi"]["nodePublishSecretRef"]["name"]);
-            add(kinds::CLAIM, &volume["persistentVolumeClaim"]["claimName"]);
-            add(kinds::STORAGE_CLASS, &volume["ephemeral"]["volumeClaimTemplate"]["spec"]["storageClassName"]);
-            for source in volume["projected"]["sources"].items() {
-                add(kinds::CONFIG_MAP, &source["configMap"]["name"]);
-                add(kinds::SECRET, &source["secret"]["name"]);
+        for (path, volume) in self.volumes() {
+            let at = (&path, volume);
+            add(kinds::CONFIG_MAP, at, &["configMap", "name"]);
+            add(kinds::SECRET, at, &["secret", "secretName"]);
+            add(kinds::SECRET, at, &["csi", "nodePublishSecretRef", "name"]);
+            add(kinds::CLAIM, at, &["persistentVolumeClaim", "claimName"]);
+            add(kinds::STORAGE_CLASS, at, &["ephemeral", "volumeClaimTemplate", "spec", "storageClassName"]);
+            for (path, source) in located(&volume["projected"], &path.key("projected"), "sources") {
+                add(kinds::CONFIG_MAP, (&path, source), &["configMap", "name"]);
+                add(kinds::SECRET, (&path, source), &["secret", "name"]);
             }
         }
-        for (_, container) in self.containers() {
-            for variable in container["env"].items() {
-                add(kinds::CONFIG_MAP, &variable["valueFrom"]["configMapKeyRef"]["name"]);
-                add(kinds::SECRET, &variable["valueFrom"]["secretKeyRef"]["name"]);
+        for (path, container) in self.containers() {
+            for (path, variable) in located(container, &path, "env") {
+                add(kinds::CONFIG_MAP, (&path, variable), &["valueFrom", "configMapKeyRef", "name"]);
+                add(kinds::SECRET, (&path, variable), &["valueFrom", "secretKeyRef", "name"]);
             }
-            for source in container["envFrom"].items() {
-                add(kinds::CONFIG_MAP, &source["configMapRef"]["name"]);
-                add(kinds::SECRET, &source["secretRef"]["name"]);
+            for (path, source) in located(container, &path, "envFrom") {
+                add(kinds::CONFIG_MAP, (&path, source), &["configMapRef", "name"]);
+                add(kinds::SECRET, (&path, source), &["secretRef", "name"]);
             }
         }
         found
     }
+}
+
+/// The items of the list under `key` of the value at `path`, each with its own path.
+pub fn located<'a>(
+    parent: &'a Value,
+    path: &FieldPath,
+    key: &str,
+) -> impl Iterator<Item = (FieldPath, &'a Value)> + use<'a> {
+    let items = parent[key].items();
+    let path = if items.is_empty() { FieldPath::root() } else { path.key(key) };
+    items.iter().enumerate().map(move |(index, item)| (path.index(index), item))
 }

@@ -5,10 +5,18 @@ pub trait ValueExt {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// Whether this is a list that has the string.
+    fn lists(&self, text: &str) -> bool;
     /// The integer, or 0: Kubernetes leaves out counts that are zero.
     fn count(&self) -> i64;
     /// The mapping under `key`, created if it is absent or null. `None` if either value is of another type.
     fn child_map(&mut self, key: &str) -> Option<&mut Map<String, Value>>;
+    /// The same for a list.
+    fn child_list(&mut self, key: &str) -> Option<&mut Vec<Value>>;
+    /// Sets the value under `keys`, with the mappings on the way. It does nothing where another type is in the way.
+    fn set_at(&mut self, keys: &[&str], value: impl Into<Value>);
+    /// The same, unless there is a value already.
+    fn fill_at(&mut self, keys: &[&str], value: impl Into<Value>);
     /// Removes `key` from the mapping at a JSON pointer.
     fn remove_at(&mut self, pointer: &str, key: &str) -> Option<Value>;
     /// The type's name in a message, such as "a list".
@@ -28,6 +36,10 @@ impl ValueExt for Value {
         self.as_object().into_iter().flatten()
     }
 
+    fn lists(&self, text: &str) -> bool {
+        self.items().iter().any(|item| item == text)
+    }
+
     fn count(&self) -> i64 {
         self.as_i64().unwrap_or_default()
     }
@@ -38,6 +50,23 @@ impl ValueExt for Value {
             *child = Value::Object(Map::new());
         }
         child.as_object_mut()
+    }
+
+    fn child_list(&mut self, key: &str) -> Option<&mut Vec<Value>> {
+        self.fill_at(&[key], Value::Array(Vec::new()));
+        self.get_mut(key)?.as_array_mut()
+    }
+
+    fn set_at(&mut self, keys: &[&str], value: impl Into<Value>) {
+        if let Some(slot) = slot(self, keys) {
+            *slot = value.into();
+        }
+    }
+
+    fn fill_at(&mut self, keys: &[&str], value: impl Into<Value>) {
+        if let Some(slot @ Value::Null) = slot(self, keys) {
+            *slot = value.into();
+        }
     }
 
     fn remove_at(&mut self, pointer: &str, key: &str) -> Option<Value> {
@@ -54,4 +83,8 @@ impl ValueExt for Value {
             Value::Object(_) => "a mapping",
         }
     }
+}
+
+fn slot<'a>(root: &'a mut Value, keys: &[&str]) -> Option<&'a mut Value> {
+    keys.iter().try_fold(root, |value, key| (value.is_object() || value.is_null()).then(|| &mut value[key]))
 }

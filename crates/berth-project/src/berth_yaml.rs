@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use berth_manifest::{Diagnostic, FieldPath, Origin};
+use berth_manifest::{Diagnostic, FieldPath, Origin, ValueExt};
+use berth_policy::Policy;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -29,6 +30,8 @@ struct File {
     labels: BTreeMap<String, String>,
     /// Commands to run around a deploy that changes something.
     hooks: Hooks,
+    /// What `check` and preflight hold the pods to.
+    policy: Option<Policy>,
     /// Where the release is recorded.
     state: State,
     /// Variants of the project, chosen with --target.
@@ -83,7 +86,11 @@ pub(crate) fn read(path: &Path, request: &Request) -> Result<Project, Problems> 
         .map_err(|found| Diagnostic::new(format!("{} must have one document, not {}", path.display(), found.len())))?;
     let mut problems = Problems::new();
     config::unescape(&mut value, &origin, &mut problems);
-    let mut file: File = match config::decode(value, &origin, &["params", "policy"]) {
+    // Read apart, since a controller with nothing after its name is not as good as absent.
+    let policy =
+        Policy::read(value.remove_at("", "policy").unwrap_or_default(), &origin.descend(&FieldPath::of(&["policy"])));
+    let policy = policy.map_err(|faults| problems.extend(faults)).unwrap_or_default();
+    let mut file: File = match berth_manifest::decode(value, &origin, &["params"]) {
         Ok(file) if problems.is_empty() => file,
         result => return Err([result.err().unwrap_or_default(), problems].concat()),
     };
@@ -109,6 +116,7 @@ pub(crate) fn read(path: &Path, request: &Request) -> Result<Project, Problems> 
         namespace: target.namespace.or(file.namespace),
         context: target.context,
         state: target.state.unwrap_or(file.state),
+        policy,
         modules: vec![module],
         labels: file.labels.into_iter().chain(target.labels).collect(),
         ..Project::default()

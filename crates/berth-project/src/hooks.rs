@@ -68,6 +68,10 @@ pub(crate) struct RenderHooks {
 }
 
 impl Hooks {
+    pub fn is_empty(&self) -> bool {
+        self.before.is_empty() && self.after.is_empty()
+    }
+
     /// Checks the hooks, ties them to their file, and leaves out those for other systems.
     pub(crate) fn anchored(self, folder: &Path, origin: &Origin) -> Result<Self, Problems> {
         let anchor = |hooks: Vec<Hook>, phase: &str| {

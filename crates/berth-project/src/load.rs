@@ -40,6 +40,8 @@ pub struct Request {
     /// For charts, as Helm's `--values` and `--set`.
     pub values_files: Vec<PathBuf>,
     pub settings: Vec<String>,
+    /// Takes the place of the project's.
+    pub policy: Option<PathBuf>,
 }
 
 pub fn load(request: &Request) -> Result<Project, Problems> {
@@ -78,6 +80,9 @@ pub fn load(request: &Request) -> Result<Project, Problems> {
         }
     };
     project.namespace = request.namespace.clone().or(project.namespace);
+    if let Some(path) = &request.policy {
+        project.policy = berth_policy::Policy::open(path)?;
+    }
     project.images.apply(&request.images)?;
     let label = |label: &String| {
         label.split_once('=').map_or((label.clone(), String::new()), |(key, value)| (key.into(), value.into()))

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_manifest::{Diagnostic, ObjectId, Place};
+use berth_policy::Policy;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,6 +19,7 @@ pub struct Project {
     pub namespace: Option<String>,
     pub context: Option<String>,
     pub state: State,
+    pub policy: Policy,
     pub timeout: Option<Duration>,
     /// Whether a failing pod is waited for until the timeout.
     pub tolerates_failures: bool,

@@ -126,7 +126,7 @@ impl Store {
     }
 
     /// Of the head and of the Lease. Neither part can hold a dot, so no two releases share a name.
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         format!("berth.{}.{}", self.release.namespace(), self.release.name())
     }
 

@@ -66,3 +66,12 @@ impl From<berth_sandbox::Error> for Failure {
         Self::runtime(error.to_string())
     }
 }
+
+impl From<berth_policy::webhook::Error> for Failure {
+    fn from(error: berth_policy::webhook::Error) -> Self {
+        match error {
+            berth_policy::webhook::Error::Certificate(_) => Self::input(Diagnostic::new(error.to_string())),
+            berth_policy::webhook::Error::Listen(..) => Self::runtime(error.to_string()),
+        }
+    }
+}

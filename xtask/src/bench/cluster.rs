@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 pub(super) struct Cluster {
     home: PathBuf,
     path: OsString,
-    kubeconfig: String,
+    pub(super) kubeconfig: String,
 }
 
 impl Cluster {

@@ -2,6 +2,7 @@
 
 mod app;
 mod cluster;
+mod preflight;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -84,6 +85,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         }
     }
     print_table(groups * app::KINDS.len(), &times);
+    preflight::time(&cluster, &chart, options.rounds as usize)?;
     time_rendering(&cluster, &chart, groups * app::KINDS.len(), options.rounds as usize)
 }
 

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use self::hook::ChartHook;
-pub(crate) use self::normalize::strip_server_fields;
+pub(crate) use self::normalize::{normalize, strip_server_fields};
 use self::remote::RemoteObject;
 use crate::graph::{self, Graph};
 use crate::{Engine, Error, annotations};
@@ -104,8 +104,8 @@ impl App {
         }
         let mut problems = Vec::new();
         for object in &mut objects {
-            annotations::check(object, &mut problems);
-            normalize::normalize(object, release, &mut problems);
+            normalize(object, &mut problems);
+            normalize::label(object, release, &mut problems);
         }
         if !problems.is_empty() {
             return Err(Error::Input(problems));

@@ -22,7 +22,8 @@ const SERVER_SET_METADATA: [&str; 8] = [
     "uid",
 ];
 
-pub(super) fn normalize(object: &mut Object, release: &ReleaseId, problems: &mut Vec<Diagnostic>) {
+pub(crate) fn normalize(object: &mut Object, problems: &mut Vec<Diagnostic>) {
+    annotations::check(object, problems);
     strip_server_fields(object);
     match object.id().group_kind() {
         kinds::SECRET => fold_string_data(object, problems),
@@ -32,7 +33,10 @@ pub(super) fn normalize(object: &mut Object, release: &ReleaseId, problems: &mut
         }
         _ => check_list_keys(object, problems),
     }
-    // Only the object's own labels: a label in a selector or a pod template would restart pods.
+}
+
+/// Only the object's own labels: a label in a selector or a pod template would restart pods.
+pub(super) fn label(object: &mut Object, release: &ReleaseId, problems: &mut Vec<Diagnostic>) {
     match object.body_mut()["metadata"].child_map("labels") {
         Some(labels) => labels.extend(release.labels().map(|(key, value)| (key.to_owned(), value.into()))),
         None => problems.push(fault(object, &FieldPath::of(&["metadata", "labels"]), "must be a mapping")),

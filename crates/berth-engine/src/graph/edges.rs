@@ -114,7 +114,7 @@ fn add_references(graph: &mut Graph, objects: &[&Object], app: &App) {
 
 fn references(object: &Object) -> Vec<ObjectId> {
     let (id, body) = (object.id(), object.body());
-    let mut named = PodSpec::of(object).map(|pods| pods.references()).unwrap_or_default();
+    let mut named = PodSpec::of(object).iter().flat_map(PodSpec::references).map(|named| named.id).collect_vec();
     let mut add = |group_kind, name: &str| {
         let namespace = if kinds::is_cluster_scoped(group_kind) { "" } else { &id.namespace };
         named.push(ObjectId::new(group_kind, namespace, name));

@@ -1,6 +1,7 @@
 //! Puts a plan together.
 
 use berth_manifest::{ObjectId, kinds};
+use berth_project::Project;
 use berth_state::{Chart, Entry, Operation, Outcome, ReleaseId, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
@@ -12,11 +13,13 @@ use super::compare::Comparison;
 use super::{Index, Plan, borrowed, charts, dry_run, removal, takeover};
 use crate::app::{App, Desired};
 use crate::live::Live;
+use crate::preflight::Preflight;
 use crate::{Engine, Error};
 
 /// `stored` must have been read before this is called, so that a deploy in between shows as a changed head.
 pub(crate) async fn build(
     engine: &Engine,
+    project: &Project,
     app: &App,
     operation: Operation,
     stored: Option<Stored>,
@@ -75,6 +78,7 @@ pub(crate) async fn build(
         farewells: Vec::new(),
         farewell_entries: Vec::new(),
         terminating: Vec::new(),
+        prerequisites: Vec::new(),
         // A delete always goes through the record, of which a killed one may have left parts.
         record_is_stale: operation == Operation::Delete
             || !matches!(last_outcome, Some(Outcome::Applied | Outcome::Deployed)),
@@ -86,19 +90,23 @@ pub(crate) async fn build(
     }
     let absent_namespaces = comparison.check_namespaces(&mut plan).await?;
     let mut problems = comparison.problems;
-    let (refusals, removals) = try_join!(
+    let mut preflight = Preflight::new(engine, project, app, &absent_namespaces);
+    let questions = preflight.questions(&plan, !removed.is_empty());
+    let (refusals, removals, ()) = try_join!(
         dry_run::verify(engine, app, &live, &absent_namespaces, &mut plan.steps),
         removal::plan(engine, app, &live, removed, &plan.carried),
+        preflight.ask_early(questions),
     )?;
     plan.removals = removals;
     charts::plan(engine, app, &recorded_charts, &index, &mut plan).await?;
     problems.extend(refusals);
     problems.extend(charts::check(engine, app, &plan, &index, &absent_namespaces).await?);
+    plan.counts = plan.count();
+    problems.extend(preflight.finish(&mut plan).await?);
     if !problems.is_empty() {
         return Err(Error::Refused(problems));
     }
     plan.record_is_stale |= record_differs(&plan, &index, &recorded_charts);
-    plan.counts = plan.count();
     redact(engine, &mut plan).await?;
     Ok(plan)
 }

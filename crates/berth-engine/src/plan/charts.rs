@@ -94,11 +94,7 @@ pub(super) async fn plan(
 }
 
 fn changes_objects(app: &App, plan: &Plan, part: usize) -> bool {
-    let pruned = plan
-        .removals
-        .iter()
-        .filter(|removal| removal.change.action == Action::Delete)
-        .filter_map(|removal| removal.entry.as_ref());
+    let pruned = plan.deletions().filter_map(|removal| removal.entry.as_ref());
     app.objects.iter().zip(&plan.steps).any(|(desired, step)| desired.part == part && step.writes())
         || pruned.into_iter().any(|entry| entry.chart == app.parts[part].chart)
 }
@@ -147,11 +143,8 @@ pub(super) async fn check(
     index: &Index,
     absent_namespaces: &HashSet<String>,
 ) -> Result<Vec<Diagnostic>, Error> {
-    let due = plan
-        .chart_runs
-        .iter()
-        .flat_map(|run| run.before.iter().chain(&run.after).unique().map(|at| &app.parts[run.part].hooks[*at].desired));
-    let due = due.filter(|desired| desired.is_served).collect_vec();
+    let due = plan.due_hooks(app).into_iter().map(|(desired, _)| desired);
+    let due = due.unique_by(|desired| std::ptr::from_ref(*desired)).filter(|desired| desired.is_served).collect_vec();
     let mut live = Live::default();
     live.observe(&engine.cluster, None, due.iter().map(|desired| (desired.id(), desired.object.version()))).await?;
     let check = async |desired: &app::Desired| {
@@ -162,7 +155,7 @@ pub(super) async fn check(
         }
         let namespace = if absent_namespaces.contains(&id.namespace) { "default" } else { &id.namespace };
         let checked = if engine.options.preflight {
-            dry_run::check_fields(&engine.cluster, desired, namespace).await
+            dry_run::check_fields(&engine.cluster, desired, namespace).await.map(drop)
         } else {
             Ok(())
         };

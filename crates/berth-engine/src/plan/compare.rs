@@ -54,6 +54,7 @@ impl Comparison<'_> {
             is_taken_over: false,
             reads_first: false,
             undoes_edits: false,
+            probe: Default::default(),
         };
 
         match live {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_cluster::{Cluster, Metadata, Partial, Status, Write};
 use berth_manifest::kinds::{self, Definition};
+use berth_manifest::pod::PodSpec;
 use berth_manifest::{Diagnostic, ValueExt};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -16,6 +17,73 @@ use crate::run::MAX_WRITES_UNDER_WAY;
 use crate::wait::readiness::{self, Readiness};
 use crate::{Drift, Editor, Engine, Error, ownership, refusal};
 
+/// What an object's dry run has shown, for the rest of preflight.
+#[derive(Default)]
+pub(crate) struct Probe {
+    pub(crate) reply: Reply,
+    pub(crate) stored: Option<Value>,
+    pub(crate) live: Option<Value>,
+}
+
+/// Shows no body, which may be a Secret's.
+impl std::fmt::Debug for Probe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Probe")
+    }
+}
+
+#[derive(Default, PartialEq)]
+pub(crate) enum Reply {
+    /// There was no dry run, or it says nothing about the real write.
+    #[default]
+    None,
+    Accepted,
+    /// By a ValidatingAdmissionPolicy.
+    Denied(String),
+    Refused,
+}
+
+/// Sends dry runs. It waits for a webhook that is down, unless this deploy is what brings it up.
+pub(crate) struct Prober<'a> {
+    patient: &'a Cluster,
+    hasty: Cluster,
+    /// Each in quotes, as the server names it.
+    own_webhooks: Vec<String>,
+}
+
+impl<'a> Prober<'a> {
+    pub(crate) fn new(cluster: &'a Cluster, app: &App) -> Self {
+        let is_configuration = |desired: &&Desired| {
+            matches!(desired.id().group_kind(), kinds::MUTATING_WEBHOOKS | kinds::VALIDATING_WEBHOOKS)
+        };
+        let webhooks =
+            app.objects.iter().filter(is_configuration).flat_map(|desired| desired.body()["webhooks"].items());
+        let own_webhooks = webhooks.map(|webhook| webhook["name"].to_string()).collect();
+        Self { patient: cluster, hasty: cluster.with_webhook_patience(Duration::ZERO), own_webhooks }
+    }
+
+    pub(crate) async fn send<'c, T, F>(&'c self, request: impl Fn(&'c Cluster) -> F) -> Result<T, berth_cluster::Error>
+    where
+        F: Future<Output = Result<T, berth_cluster::Error>>,
+    {
+        match request(&self.hasty).await {
+            Err(error)
+                if error.status().is_some_and(|status| status.is_webhook_outage() && self.excuse(status).is_none()) => {
+            }
+            reply => return reply,
+        }
+        request(self.patient).await
+    }
+
+    /// Why a dry run that failed like this says nothing about the real write.
+    pub(crate) fn excuse(&self, status: &Status) -> Option<&'static str> {
+        if status.is_webhook_outage() && self.own_webhooks.iter().any(|name| status.message.contains(name)) {
+            return Some("a webhook of this deploy is not answering yet");
+        }
+        status.message.contains("does not support dry run").then_some("a webhook does not support dry runs")
+    }
+}
+
 /// Settles the steps that write, and gives the reasons why some cannot be taken.
 pub(super) async fn verify(
     engine: &Engine,
@@ -25,18 +93,25 @@ pub(super) async fn verify(
     steps: &mut [Step],
 ) -> Result<Vec<Diagnostic>, Error> {
     let actions = steps.iter().map(|step| step.change.action).collect();
-    let hasty = engine.cluster.with_webhook_patience(Duration::ZERO);
-    let verifier = &Verifier { engine, hasty, app, live, absent_namespaces, actions };
+    let (prober, has_policies) = (
+        Prober::new(&engine.cluster, app),
+        app.objects.iter().any(|desired| desired.id().is(kinds::ADMISSION_BINDING)),
+    );
+    let verifier = &Verifier { engine, prober, app, live, absent_namespaces, actions, has_policies };
     let is_asked = |step: &Step| step.writes() && (engine.options.preflight || step.change.action != Action::Create);
     let checks = steps.iter_mut().enumerate().filter(|(_, step)| is_asked(step)).map(async |(position, step)| {
-        match verifier.check(position, step).await {
-            Ok(()) => Ok((position, Vec::new())),
-            Err(Error::Refused(problems)) => Ok((position, problems)),
+        let problems = match verifier.check(position, step).await {
+            Ok(()) => Vec::new(),
+            Err(Error::Refused(problems)) => problems,
             Err(Error::Cluster(berth_cluster::Error::Status(status))) => {
-                Ok((position, verifier.judge(position, step, *status).await?))
+                verifier.judge(position, step, *status).await?
             }
-            Err(other) => Err(other),
+            Err(other) => return Err(other),
+        };
+        if !problems.is_empty() {
+            step.probe.reply = Reply::Refused;
         }
+        Ok((position, problems))
     });
     let mut refusals: Vec<_> = stream::iter(checks).buffer_unordered(MAX_WRITES_UNDER_WAY).try_collect().await?;
     refusals.sort_by_key(|(position, _)| *position);
@@ -45,34 +120,53 @@ pub(super) async fn verify(
 
 struct Verifier<'a> {
     engine: &'a Engine,
-    /// Does not wait for a webhook.
-    hasty: Cluster,
+    prober: Prober<'a>,
     app: &'a App,
     live: &'a Live,
     absent_namespaces: &'a HashSet<String>,
     /// As they were before any dry run.
     actions: Vec<Action>,
+    has_policies: bool,
 }
 
 impl Verifier<'_> {
     async fn check(&self, position: usize, step: &mut Step) -> Result<(), Error> {
         let desired = &self.app.objects[position];
         let is_terminating = step.change.action == Action::Create && self.live.get(desired.id()).is_some();
+        let id = desired.id();
         if !desired.is_served {
-            step.change.unverified = Some("this deploy brings their CustomResourceDefinition".into());
-        } else if self.absent_namespaces.contains(&desired.id().namespace) {
-            step.change.unverified =
-                Some("their namespace does not exist yet, so only their fields were checked".into());
-            check_fields(&self.engine.cluster, desired, "default").await?;
+            step.change
+                .unverified
+                .push("their kind is new, so they were checked against its schema, and not by the server".into());
+        } else if self.absent_namespaces.contains(&id.namespace) {
+            self.check_apart(desired, step, "default", "their namespace does not exist yet").await?;
         } else if is_terminating {
-            step.change.unverified =
-                Some("an object of that name is being deleted, so only their fields were checked".into());
-            check_fields(&self.engine.cluster, desired, &desired.id().namespace).await?;
-        } else if step.change.action == Action::Create {
-            self.dry_run::<Partial>(desired, desired.body()).await?;
-        } else {
+            self.check_apart(desired, step, &id.namespace, "an object of that name is being deleted").await?;
+        } else if step.change.action != Action::Create {
             self.check_update(desired, step).await?;
+        } else if self.has_policies
+            || id.is(kinds::NAMESPACE)
+            || id.is(kinds::CLAIM)
+            || PodSpec::of(&desired.object).is_some()
+        {
+            (step.probe.stored, step.probe.reply) =
+                (Some(self.dry_run(desired, desired.body()).await?), Reply::Accepted);
+        } else {
+            // No rule looks at what the server adds to it, and its metadata costs the server less.
+            self.dry_run::<Partial>(desired, desired.body()).await?;
+            step.probe.reply = Reply::Accepted;
         }
+        Ok(())
+    }
+
+    async fn check_apart(&self, desired: &Desired, step: &mut Step, namespace: &str, why: &str) -> Result<(), Error> {
+        step.change.unverified.push(match check_fields(&self.engine.cluster, desired, namespace).await? {
+            Fields::Valid(stored) => {
+                step.probe.stored = stored;
+                format!("{why}, so the server has only validated their fields")
+            }
+            Fields::Unchecked => format!("{why}, and their fields could not be validated in the namespace {namespace}"),
+        });
         Ok(())
     }
 
@@ -83,11 +177,13 @@ impl Verifier<'_> {
         );
         let Some(live) = live? else {
             (step.change.action, step.change.drift, step.live) = (Action::Create, Some(Drift::Deleted), None);
-            return first_reply.map(drop).map_err(Error::from);
+            (step.probe.stored, step.probe.reply) = (Some(first_reply?), Reply::Accepted);
+            return Ok(());
         };
         if desired.id().is(kinds::SECRET) {
             self.engine.redactor.learn(&live);
         }
+        step.probe.live = Some(live.clone());
         let strategy = request::leaves_rolling_updates(desired, &live);
         step.reads_first = step.is_autoscaled || strategy.is_some();
         let reply =
@@ -109,6 +205,7 @@ impl Verifier<'_> {
             return self.replace(desired, &live, step, "its last run failed".into()).await;
         }
         settle_update(desired, &live, &reply, step);
+        (step.probe.stored, step.probe.reply) = (Some(reply), Reply::Accepted);
         // A Job that is awaited counts as sent once it has succeeded.
         step.entry.sent.take_if(|_| desired.id().is(kinds::JOB) && self.app.waits_for(self.engine, desired));
         Ok(())
@@ -158,9 +255,12 @@ impl Verifier<'_> {
     async fn replace(&self, desired: &Desired, live: &Value, step: &mut Step, reason: String) -> Result<(), Error> {
         (step.change.action, step.change.reason) = (Action::Replace, Some(reason));
         step.change.fields = diff::stated_changes(desired.id(), live, desired.body());
-        let Err(error) = self.engine.cluster.create::<Partial>(desired.address(), desired.body(), Write::DryRun).await
-        else {
-            return Ok(());
+        let error = match self.engine.cluster.create(desired.address(), desired.body(), Write::DryRun).await {
+            Ok(stored) => {
+                step.probe.stored = Some(stored);
+                return Ok(());
+            }
+            Err(error) => error,
         };
         // The server looks at the name last, and the old object still holds its quota, ports and address.
         let is_freed = |text: &str| text.contains("already allocated") || text.contains("exceeded quota");
@@ -171,36 +271,23 @@ impl Verifier<'_> {
         if is_in_the_way { Ok(()) } else { Err(error.into()) }
     }
 
-    /// Waits for a webhook that is down, unless this deploy is what brings it up.
     async fn dry_run<T: berth_cluster::Reply>(
         &self,
         desired: &Desired,
         body: &Value,
     ) -> Result<T, berth_cluster::Error> {
-        match self.hasty.apply(desired.address(), body, Write::DryRun).await {
-            Err(error)
-                if error.status().is_some_and(|status| status.is_webhook_outage() && !self.is_own_webhook(status)) =>
-            {
-                self.engine.cluster.apply(desired.address(), body, Write::DryRun).await
-            }
-            reply => reply,
-        }
-    }
-
-    fn is_own_webhook(&self, status: &Status) -> bool {
-        let is_configuration = |desired: &&Desired| {
-            matches!(desired.id().group_kind(), kinds::MUTATING_WEBHOOKS | kinds::VALIDATING_WEBHOOKS)
-        };
-        let mut webhooks =
-            self.app.objects.iter().filter(is_configuration).flat_map(|desired| desired.body()["webhooks"].items());
-        status.is_webhook_outage() && webhooks.any(|webhook| status.message.contains(&webhook["name"].to_string()))
+        self.prober.send(|cluster| cluster.apply(desired.address(), body, Write::DryRun)).await
     }
 
     /// The problems to report for a dry run that failed, which are none if the write will meet another cluster.
     async fn judge(&self, position: usize, step: &mut Step, mut status: Status) -> Result<Vec<Diagnostic>, Error> {
         let desired = &self.app.objects[position];
         if let Some(excuse) = self.excuse(position, &status) {
-            step.change.unverified = Some(excuse);
+            step.change.unverified.push(excuse);
+            return Ok(Vec::new());
+        }
+        if self.engine.options.preflight && status.message.contains("ValidatingAdmissionPolicy '") {
+            step.probe.reply = Reply::Denied(status.message);
             return Ok(Vec::new());
         }
         if status.code == 401 || status.is_transient() && !status.is_webhook_outage() {
@@ -218,11 +305,11 @@ impl Verifier<'_> {
     }
 
     fn excuse(&self, position: usize, status: &Status) -> Option<String> {
-        if self.is_own_webhook(status) {
-            return Some("a webhook of this deploy is not answering yet".into());
+        if let Some(excuse) = self.prober.excuse(status) {
+            return Some(excuse.into());
         }
-        if status.message.contains("does not support dry run") {
-            return Some("a webhook does not support dry runs".into());
+        if status.awaits_controller() {
+            return Some("a controller has yet to set up their namespace or its quota".into());
         }
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| status.message.contains(phrase));
         let is_cure = |input: &usize| {
@@ -235,7 +322,7 @@ impl Verifier<'_> {
                     defined == Some(self.app.objects[position].id().group_kind()) && is_about_fields(status)
                 }
                 (Action::Update, kinds::QUOTA) => is_named && says(&["exceeded quota", "failed quota"]),
-                (_, kinds::LIMIT_RANGE) => says(&["usage per", "ratio per", "failed quota"]),
+                (_, kinds::LIMIT_RANGE) => says(&["usage per", "ratio per", "failed quota", ".resources."]),
                 (Action::Update, kinds::NAMESPACE) => says(&["violates PodSecurity"]),
                 (Action::Create, _) => is_named && says(&["not found", "was found"]),
                 _ => false,
@@ -249,18 +336,37 @@ impl Verifier<'_> {
     }
 }
 
+pub(super) enum Fields {
+    /// With the object as it would be stored, unless a policy of that other namespace is against it.
+    Valid(Option<Value>),
+    Unchecked,
+}
+
 /// Has the server validate the object as a new one in `namespace`, whose policies and contents do not matter.
 pub(super) async fn check_fields(
     cluster: &Cluster,
     desired: &Desired,
     namespace: &str,
-) -> Result<(), berth_cluster::Error> {
+) -> Result<Fields, berth_cluster::Error> {
     let mut object = desired.object.clone();
     object.set_namespace(namespace);
     let quiet = cluster.with_webhook_patience(Duration::ZERO).observed(|_| {});
-    match quiet.create::<Partial>(desired.resource.of(object.id()), object.body(), Write::DryRun).await {
-        Err(error) if error.status().is_none_or(is_about_fields) => Err(error),
-        _ => Ok(()),
+    let error = match quiet.create::<Value>(desired.resource.of(object.id()), object.body(), Write::DryRun).await {
+        Ok(mut stored) => {
+            stored.set_at(&["metadata", "namespace"], desired.id().namespace.as_str());
+            return Ok(Fields::Valid(Some(stored)));
+        }
+        Err(error) => error,
+    };
+    // These come after validation. A missing permission or a mutating webhook comes before it.
+    let is_late = |status: &Status| {
+        status.code == 409
+            || ["quota", "denied request", "violates PodSecurity"].iter().any(|sign| status.message.contains(sign))
+    };
+    match error.status().filter(|status| !is_about_fields(status)) {
+        Some(status) if is_late(status) && !status.is_unauthorized() => Ok(Fields::Valid(None)),
+        Some(_) => Ok(Fields::Unchecked),
+        None => Err(error),
     }
 }
 

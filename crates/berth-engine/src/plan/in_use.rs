@@ -93,7 +93,7 @@ impl Census<'_> {
         let mut needed = vec![ObjectId::new(kinds::NAMESPACE, "", &id.namespace)];
         if let Some((object, resource)) = known {
             needed.push(ObjectId::new(kinds::CRD, "", &format!("{}.{}", resource.plural, resource.group)));
-            needed.extend(PodSpec::of(object).iter().flat_map(PodSpec::references));
+            needed.extend(PodSpec::of(object).iter().flat_map(PodSpec::references).map(|named| named.id));
             self.needs
                 .templates
                 .extend(claim_prefixes(object.body()).map(|prefix| ((id.namespace.clone(), prefix), id.to_string())));

@@ -6,7 +6,7 @@ mod build;
 mod charts;
 mod compare;
 mod diff;
-mod dry_run;
+pub(crate) mod dry_run;
 mod immutable;
 mod in_use;
 mod removal;
@@ -24,7 +24,9 @@ use serde::Serialize;
 
 use self::borrowed::Borrowing;
 use self::charts::ChartRun;
+use self::dry_run::Probe;
 use crate::app::hook::ChartHook;
+use crate::app::{App, Desired};
 use crate::{Drift, Editor};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -56,15 +58,15 @@ pub struct Change {
     pub overrides: Vec<Editor>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Why the server could not judge the object beforehand.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unverified: Option<String>,
+    /// What could not be checked beforehand, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unverified: Vec<String>,
 }
 
 impl Change {
     fn new(object: &ObjectId, action: Action) -> Self {
         let (object, fields, overrides) = (object.clone(), Vec::new(), Vec::new());
-        Self { object, action, fields, drift: None, overrides, reason: None, unverified: None }
+        Self { object, action, fields, drift: None, overrides, reason: None, unverified: Vec::new() }
     }
 
     fn because(self, reason: impl Into<String>) -> Self {
@@ -111,6 +113,9 @@ pub struct Plan {
     /// Objects that must be gone before this plan can be trusted.
     #[serde(skip)]
     pub(crate) terminating: Vec<Terminating>,
+    /// The positions of changed policies and their parameters, which must be in force before the rest is written.
+    #[serde(skip)]
+    pub(crate) prerequisites: Vec<usize>,
     /// Whether the record is out of date even if no object is.
     #[serde(skip)]
     pub(crate) record_is_stale: bool,
@@ -130,6 +135,21 @@ impl Plan {
         let borrowed = self.borrowings.iter().map(|borrowing| &borrowing.entry);
         let wanted = self.steps.iter().map(|step| &step.entry).chain(&self.hook_entries).chain(borrowed);
         self.carried.iter().chain(&self.farewell_entries).chain(removed).chain(wanted)
+    }
+
+    /// Each with whether it runs before its chart's objects, in the order of `hooks`.
+    pub(crate) fn due_hooks<'a>(&self, app: &'a App) -> Vec<(&'a Desired, bool)> {
+        let of_run = |run: &ChartRun| {
+            let phases = [(&run.before, true), (&run.after, false)];
+            let due =
+                phases.into_iter().flat_map(|(positions, is_early)| positions.iter().map(move |at| (*at, is_early)));
+            due.map(|(at, is_early)| (&app.parts[run.part].hooks[at].desired, is_early)).collect::<Vec<_>>()
+        };
+        self.chart_runs.iter().flat_map(of_run).collect()
+    }
+
+    pub(crate) fn deletions(&self) -> impl Iterator<Item = &Removal> {
+        self.removals.iter().filter(|removal| removal.change.action == Action::Delete)
     }
 
     fn count(&self) -> Counts {
@@ -167,6 +187,7 @@ pub(crate) struct Step {
     pub(crate) reads_first: bool,
     /// Whether the fields that others have added must go, because the manifest's own cannot stand beside them.
     pub(crate) undoes_edits: bool,
+    pub(crate) probe: Probe,
 }
 
 impl Step {

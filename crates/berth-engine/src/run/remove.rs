@@ -10,17 +10,13 @@ use super::{MAX_WRITES_UNDER_WAY, Run};
 use crate::app::hook::{POST_DELETE, PRE_DELETE};
 use crate::ownership::Owner;
 use crate::plan::Removal;
-use crate::{Action, Engine, Error, Event, Plan, annotations};
+use crate::{Engine, Error, Event, Plan, annotations};
 
 /// The removal of the namespace that holds the release's record, if the plan has it.
 pub(super) fn own_namespace<'a>(engine: &Engine, plan: &'a Plan) -> Option<&'a Removal> {
-    deletions(plan).find(|removal| {
+    plan.deletions().find(|removal| {
         removal.change.object.is(kinds::NAMESPACE) && removal.change.object.name == engine.store.namespace()
     })
-}
-
-fn deletions(plan: &Plan) -> impl Iterator<Item = &Removal> {
-    plan.removals.iter().filter(|removal| removal.change.action == Action::Delete)
 }
 
 impl Run<'_> {
@@ -30,7 +26,7 @@ impl Run<'_> {
         let is_groundwork =
             |removal: &&Removal| matches!(removal.change.object.group_kind(), kinds::NAMESPACE | kinds::CRD);
         let (groundwork, rest): (Vec<_>, Vec<_>) =
-            deletions(self.plan).filter(|removal| Some(&removal.change.object) != last).partition(is_groundwork);
+            self.plan.deletions().filter(|removal| Some(&removal.change.object) != last).partition(is_groundwork);
         self.run_delete_hooks(PRE_DELETE).await?;
         self.remove_by_rank(&rest, !groundwork.is_empty() || !self.plan.farewells.is_empty()).await?;
         self.run_delete_hooks(POST_DELETE).await?;

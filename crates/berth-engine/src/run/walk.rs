@@ -1,7 +1,9 @@
 //! Takes each node of the graph once what it waits for is done.
 
+use std::time::Duration;
+
 use berth_manifest::kinds;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, try_join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
@@ -12,9 +14,13 @@ use crate::graph::Node;
 use crate::wait::{Target, readiness};
 use crate::{Engine, Error, Plan};
 
+/// An API server loads its policies once a second, and does not tell when it has.
+const POLICY_DELAY: Duration = Duration::from_secs(2);
+
 impl Run<'_> {
     /// After a failure nothing new starts, and the writes under way finish so that they are recorded.
     pub(super) async fn walk_graph(&self) -> Result<(), Error> {
+        self.put_policies_in_force().await?;
         let mut schedule = self.app.graph.schedule();
         let mut tasks: FuturesUnordered<LocalBoxFuture<'_, (Node, Result<(), Error>)>> = FuturesUnordered::new();
         let (mut writes, mut problems) = (0, Vec::new());
@@ -22,7 +28,9 @@ impl Run<'_> {
             while problems.is_empty() && writes < MAX_WRITES_UNDER_WAY {
                 let Some(node) = schedule.next() else { break };
                 let task = match (node, self.app.graph.hooks_at(node)) {
-                    (Node::Applied(position), _) if self.plan.steps[position].writes() => {
+                    (Node::Applied(position), _)
+                        if self.plan.steps[position].writes() && !self.plan.prerequisites.contains(&position) =>
+                    {
                         writes += 1;
                         self.apply(position).boxed_local()
                     }
@@ -49,6 +57,13 @@ impl Run<'_> {
                 Err(error) => problems.extend(error.into_diagnostics()),
             }
         }
+    }
+
+    async fn put_policies_in_force(&self) -> Result<(), Error> {
+        if !try_join_all(self.plan.prerequisites.iter().map(|position| self.apply(*position))).await?.is_empty() {
+            tokio::time::sleep(POLICY_DELAY).await;
+        }
+        Ok(())
     }
 
     async fn await_ready(&self, position: usize) -> Result<(), Error> {

@@ -68,7 +68,7 @@ impl<'a> Collector<'a> {
         asked: &[String],
     ) -> Result<String, Problems> {
         let at = |key: &str| origin.place(&FieldPath::of(&[key]));
-        let header: Header = config::decode(value.clone(), &origin, &UNSUPPORTED)?;
+        let header: Header = berth_manifest::decode(value.clone(), &origin, &UNSUPPORTED)?;
         let version = header.api_version.strip_prefix("skaffold/").unwrap_or_default();
         if !["v2beta", "v3", "v4beta"].iter().any(|known| version.starts_with(known)) {
             let problem =
@@ -105,10 +105,10 @@ impl<'a> Collector<'a> {
             let path = FieldPath::of(&["profiles"]).index(*position);
             let (settings, origin) = (profiles::settings(path.get(&value)), origin.descend(&path));
             // Checked alone first, so that a fault is shown where it is written.
-            config::decode::<Pipeline>(settings.clone(), &origin, &UNSUPPORTED)?;
+            berth_manifest::decode::<Pipeline>(settings.clone(), &origin, &UNSUPPORTED)?;
             profiles::apply(&mut pipeline, &settings, &header.profiles[*position], &origin)?;
         }
-        let pipeline = config::decode(pipeline, &origin, &UNSUPPORTED)?;
+        let pipeline = berth_manifest::decode(pipeline, &origin, &UNSUPPORTED)?;
 
         let active_names = active.iter().map(|position| &header.profiles[*position].name).collect_vec();
         let require = |requirement| self.visit_requirement(requirement, (file, folder), asked, &active_names);

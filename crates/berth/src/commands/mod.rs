@@ -1,8 +1,11 @@
+mod check;
 mod confirm;
+mod policy;
 mod project;
 mod release;
 mod render;
 mod sandbox;
+mod signals;
 
 use berth_cluster::{Cluster, ConnectOptions};
 
@@ -15,6 +18,8 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
         Command::Deploy(args) => release::deploy(args, printer).await?,
         Command::Plan(args) => return release::plan(args, printer).await,
         Command::Render(args) => render::render(args, printer).await?,
+        Command::Check(args) => return check::check(args, printer).await,
+        Command::Policy(command) => policy::run(command, printer).await?,
         Command::Delete(args) => release::delete(args, printer).await?,
         Command::Status(args) => release::status(args, printer).await?,
         Command::List(args) => release::list(args, printer).await?,

@@ -7,9 +7,9 @@ use berth_manifest::Diagnostic;
 use berth_project::{Command, Project};
 use berth_state::{LockOptions, Operation, Outcome, ReleaseId, Store};
 use itertools::Itertools;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::confirm::Consent;
+use super::signals::interruption;
 use super::{connect, project};
 use crate::args;
 use crate::failure::{Exit, Failure};
@@ -25,7 +25,7 @@ pub(super) async fn deploy(args: args::Deploy, printer: &Printer) -> Result<(), 
         .chain(&args.input.build_artifacts)
         .chain(&args.input.values)
         .any(|path| path == berth_project::STDIN);
-    let project = project::load(args.input, Command::Deploy, &args.release)?;
+    let project = project::load(args.input, Command::Deploy, args.planning.policy.clone(), (&args.release).into())?;
     let consent = Consent::new(args.running.yes, reads_stdin)?;
     if args.release.connection.sandbox {
         printer.note(super::sandbox::CAVEAT);
@@ -38,7 +38,7 @@ pub(super) async fn deploy(args: args::Deploy, printer: &Printer) -> Result<(), 
 }
 
 pub(super) async fn plan(args: args::Plan, printer: &Printer) -> Result<Exit, Failure> {
-    let project = project::load(args.input, Command::Deploy, &args.release)?;
+    let project = project::load(args.input, Command::Deploy, args.planning.policy.clone(), (&args.release).into())?;
     let plan = engine(args.release, &project, planning_options(&args.planning), printer)
         .await?
         .plan(&project, Operation::Deploy)
@@ -83,7 +83,7 @@ pub(super) async fn list(args: args::List, printer: &Printer) -> Result<(), Fail
 }
 
 fn planning_options(flags: &args::Planning) -> Options {
-    let args::Planning { adopt, create_namespace, delete_data, no_preflight } = *flags;
+    let args::Planning { adopt, create_namespace, delete_data, no_preflight, .. } = *flags;
     Options { adopt, create_namespace, delete_data, preflight: !no_preflight, ..Options::default() }
 }
 
@@ -121,24 +121,4 @@ pub(super) async fn engine(
         Store::new(cluster, id, state_namespace.or(project.state.namespace.clone()), project.state.labels.clone());
     let listener = printer.clone();
     Ok(Engine::new(store, options, move |event| listener.event(&event), interruption()?))
-}
-
-/// Resolves at the first Ctrl-C or SIGTERM, so that the run can stop cleanly. A second one ends the process.
-fn interruption() -> Result<impl Future<Output = ()> + use<>, Failure> {
-    let listen = |kind| signal(kind).map_err(|error| Failure::runtime(format!("cannot listen for signals: {error}")));
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let (sender, receiver) = tokio::sync::oneshot::channel::<()>();
-    tokio::spawn(async move {
-        let mut first = Some(sender);
-        loop {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-            if first.take().is_none() {
-                std::process::exit(Exit::Failed as i32);
-            }
-        }
-    });
-    Ok(async { _ = receiver.await })
 }

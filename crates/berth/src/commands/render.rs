@@ -1,9 +1,8 @@
-use std::io::Write;
-use std::path::Path;
+use std::path::PathBuf;
 
 use berth_cluster::ConnectOptions;
 use berth_engine::{Event, Options};
-use berth_manifest::{Diagnostic, kinds, yaml};
+use berth_manifest::{Diagnostic, Object, kinds, yaml};
 use berth_project::{Command, Project, Rendered, Surroundings};
 use itertools::Itertools;
 use serde_json::json;
@@ -13,7 +12,7 @@ use crate::failure::Failure;
 use crate::output::Printer;
 
 pub(super) async fn render(args: args::Render, printer: &Printer) -> Result<(), Failure> {
-    let project = super::project::load(args.input, Command::Render, &args.release)?;
+    let project = super::project::load(args.input, Command::Render, None, (&args.release).into())?;
     let given_namespace = args.release.namespace.clone();
     let mut rendered = render_project(&project, args.release, args.offline, printer).await?;
     rendered.images.unused().iter().for_each(|warning| printer.event(&Event::Warning(warning)));
@@ -27,20 +26,19 @@ pub(super) async fn render(args: args::Render, printer: &Printer) -> Result<(), 
     if objects.is_empty() {
         return Err(Failure::input(Diagnostic::new("there are no objects to render")));
     }
+    print_objects(&objects, args.output, printer)
+}
+
+pub(super) fn print_objects(objects: &[&Object], output: Option<PathBuf>, printer: &Printer) -> Result<(), Failure> {
     let text = match printer.is_json() {
         true => {
             objects.iter().map(|object| format!("{}\n", json!({"event": "object", "object": object.body()}))).collect()
         }
-        false => yaml::objects_to_string(&objects)
-            .map_err(|error| Failure::runtime(format!("cannot write YAML: {error}")))?,
-    };
-    match args.output.filter(|path| path != berth_project::STDIN) {
-        Some(path) => {
-            save(&path, &text).map_err(|error| Failure::runtime(format!("cannot write {}: {error}", path.display())))?
+        false => {
+            yaml::objects_to_string(objects).map_err(|error| Failure::runtime(format!("cannot write YAML: {error}")))?
         }
-        None => printer.data(&text),
-    }
-    Ok(())
+    };
+    printer.deliver(&text, output.as_deref())
 }
 
 /// Connects only for remote manifests, and for charts if the user has named a cluster.
@@ -61,21 +59,19 @@ async fn render_project(
             .render(project)
             .await?);
     }
-    let context = project.runs_programs().then(|| ConnectOptions::from(release.connection).context_name()).flatten();
+    render_offline(project, name, release.connection, printer).await
+}
+
+pub(super) async fn render_offline(
+    project: &Project,
+    name: Option<String>,
+    connection: args::Connection,
+    printer: &Printer,
+) -> Result<Rendered, Failure> {
+    let context = project.runs_programs().then(|| ConnectOptions::from(connection).context_name()).flatten();
     let surroundings = Surroundings { name, namespace: project.namespace.clone(), context, ..Surroundings::default() };
     project
         .render(&surroundings, &|hook, output| printer.event(&Event::Hook { hook, output }))
         .await
         .map_err(Failure::input)
-}
-
-/// A file appears whole and private, since it may hold Secrets. A device or a pipe is just written to.
-fn save(path: &Path, text: &str) -> std::io::Result<()> {
-    if path.exists() && !path.is_file() {
-        return std::fs::write(path, text);
-    }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    file.write_all(text.as_bytes())?;
-    file.persist(&path).map(drop).map_err(|error| error.error)
 }

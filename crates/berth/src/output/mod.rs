@@ -1,6 +1,8 @@
 //! Everything that Berth prints. Data goes to standard output, and progress and errors to standard error.
 
+mod check;
 mod diagnostic;
+mod file;
 mod plan;
 mod progress;
 mod report;
@@ -8,16 +10,18 @@ mod style;
 
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use berth_engine::{Action, Event, Plan, ReleaseStatus, Summary};
+use berth_engine::{Action, Checked, Event, Plan, ReleaseStatus, Summary};
 use berth_state::Head;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::diagnostic::Severity;
 use self::progress::Progress;
+use crate::args::Format;
 use crate::failure::{Exit, Failure};
 
 #[derive(Clone)]
@@ -50,6 +54,40 @@ impl Printer {
     /// Writes to standard output as it is.
     pub(crate) fn data(&self, text: &str) {
         self.note_failure(io::stdout().write_all(text.as_bytes()));
+    }
+
+    /// Writes to the file, or without one to standard output.
+    pub(crate) fn deliver(&self, text: &str, file: Option<&Path>) -> Result<(), Failure> {
+        match file.filter(|path| *path != berth_project::STDIN) {
+            Some(path) => file::save(path, text)
+                .map_err(|error| Failure::runtime(format!("cannot write {}: {error}", path.display()))),
+            None => {
+                self.data(text);
+                Ok(())
+            }
+        }
+    }
+
+    pub(crate) fn checked(
+        &self,
+        checked: &Checked,
+        format: Option<Format>,
+        file: Option<&Path>,
+    ) -> Result<(), Failure> {
+        let text = match format.unwrap_or(if self.json { Format::Json } else { Format::Text }) {
+            Format::Json => check::events(checked).map(|event| format!("{event}\n")).collect(),
+            Format::Sarif => format!("{:#}\n", check::sarif(checked)),
+            Format::Text if file.is_some() => anstream::adapter::strip_str(&check::text(checked)).to_string(),
+            Format::Text => {
+                self.note_failure(anstream::stdout().write_all(check::text(checked).as_bytes()));
+                return Ok(());
+            }
+        };
+        self.deliver(&text, file)?;
+        if file.is_some_and(|path| path != berth_project::STDIN) {
+            self.state().progress.print(&check::totals(checked));
+        }
+        Ok(())
     }
 
     /// A command's result, in the form that was asked for. `text` may be styled.
@@ -124,8 +162,10 @@ impl Printer {
     }
 
     pub(crate) fn plan(&self, plan: &Plan) {
-        let changes =
-            plan.changes().filter(|change| change.action != Action::Unchanged).map(|change| tagged("change", change));
+        let changes = plan
+            .changes()
+            .filter(|change| change.action != Action::Unchanged || !change.unverified.is_empty())
+            .map(|change| tagged("change", change));
         self.results(changes.chain([json!(Event::Plan(plan))]), || plan::render(plan));
     }
 

@@ -17,11 +17,14 @@ pub(super) fn render(plan: &Plan) -> String {
     if !shown.is_empty() {
         text += &format!("{shown}\n");
     }
-    let unverified = plan.changes().filter_map(|change| change.unverified.as_deref()).counts();
-    for (reason, number) in unverified.into_iter().sorted() {
-        text += &note(&format!("unverified, {}: {reason}", count(number, "object")));
-    }
+    text += &unverified(plan.changes().flat_map(|change| &change.unverified).cloned());
     text + &format!("Plan: {}\n", totals(&plan.counts))
+}
+
+/// A line for each reason, which is given once for each object.
+pub(super) fn unverified(reasons: impl Iterator<Item = String>) -> String {
+    let counted = reasons.counts().into_iter().sorted();
+    counted.map(|(reason, number)| note(&format!("unverified, {}: {reason}", count(number, "object")))).collect()
 }
 
 fn totals(counts: &Counts) -> String {

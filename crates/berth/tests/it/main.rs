@@ -4,14 +4,18 @@
 mod support;
 
 mod charts;
+mod check;
 mod connecting;
 mod corpus;
+mod differential;
 mod faults;
 mod kubelet;
 mod ordering;
 mod planning;
+mod preflight;
 mod projects;
 mod pruning;
+mod quota;
 mod reading;
 mod sandbox;
 mod skaffold;
@@ -20,3 +24,4 @@ mod state;
 mod terminal;
 mod updating;
 mod waiting;
+mod webhook;

@@ -47,14 +47,14 @@ fn every_fault_in_berth_yaml_is_shown_with_its_line() {
     scene.run(BERTH, "render").exits(2).says("there is no berth.yaml or skaffold.yaml here");
     scene.write(
         "berth.yaml",
-        "name: ${{ params.name }}\nnamepsace: a\nsources:\n- kustomise: a\nlabels: [a]\npolicy: {}\n",
+        "name: ${{ params.name }}\nnamepsace: a\nsources:\n- kustomise: a\nlabels: [a]\npolicy: {Priorty: {}}\n",
     );
     let outcome = scene.run(BERTH, "render").exits(2);
     for expected in [
         &["unknown key `namepsace`", "berth.yaml:2:", "did you mean `namespace`?"][..],
         &["unknown key `kustomise`", "berth.yaml:4:", "did you mean `kustomize`?"],
         &["`labels`: invalid type", "berth.yaml:5:"],
-        &["does not support `policy`", "berth.yaml:6:"],
+        &["unknown key `Priorty`", "berth.yaml:6:"],
         &["does not evaluate", "berth.yaml:1:"],
     ] {
         outcome.clone().says_in_order(expected);

@@ -111,7 +111,7 @@ fn failures_can_be_tolerated_until_the_deadline() {
         "skaffold.yaml",
         &format!("{V4}deploy: {{tolerateFailuresUntilDeadline: true, statusCheckDeadlineSeconds: 5}}"),
     );
-    scene.berth("deploy --yes").exits(1).says("timed out after 5s: its pods cannot be created");
+    scene.berth("deploy --yes --no-preflight").exits(1).says("timed out after 5s: its pods cannot be created");
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn refused_pods_fail_the_deploy_with_the_reason_every_time() {
         scene.app(&[&workload(kind, "web", "", "", "")]);
         for _ in 0..2 {
             scene
-                .deploy("--timeout 60s")
+                .deploy("--timeout 60s --no-preflight")
                 .exits(1)
                 .says("failed: its pods cannot be created (FailedCreate): violates PodSecurity");
         }

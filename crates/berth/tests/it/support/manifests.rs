@@ -107,3 +107,34 @@ pub(crate) fn stateful_set(name: &str, storage: &str) -> String {
 
 pub(crate) const AUTOSCALER: &str = "apiVersion: autoscaling/v2\nkind: HorizontalPodAutoscaler\nmetadata:\n  name: web\n\
     spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}";
+
+/// `fields` is YAML for the top level, after `metadata`.
+pub(crate) fn object(api_version: &str, kind: &str, name: &str, fields: &str) -> String {
+    format!("apiVersion: {api_version}\nkind: {kind}\nmetadata:\n  name: {name}\n{fields}")
+}
+
+/// A ResourceQuota named `budget`.
+pub(crate) fn quota(hard: &str) -> String {
+    object("v1", "ResourceQuota", "budget", &format!("spec: {{hard: {{{hard}}}}}"))
+}
+
+/// A LimitRange named `bounds`.
+pub(crate) fn limit_range(item: &str) -> String {
+    object("v1", "LimitRange", "bounds", &format!("spec: {{limits: [{{{item}}}]}}"))
+}
+
+/// A ValidatingAdmissionPolicy on `GROUP/RESOURCE` in the test's namespace, with its binding.
+pub(crate) fn admission_policy(resource: &str, spec: &str, binding: &str) -> String {
+    let (api, (group, resource)) = ("admissionregistration.k8s.io/v1", resource.split_once('/').unwrap());
+    let rule = format!("{{apiGroups: ['{group}'], apiVersions: ['*'], operations: ['*'], resources: [{resource}]}}");
+    let policy = format!("spec: {{matchConstraints: {{resourceRules: [{rule}]}}, {spec}}}");
+    let scope = "matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}}";
+    let binding = format!("spec: {{policyName: $NS, validationActions: [Deny], {scope}, {binding}}}");
+    let kind = "ValidatingAdmissionPolicy";
+    [object(api, kind, "$NS", &policy), object(api, &format!("{kind}Binding"), "$NS", &binding)].join("\n---\n")
+}
+
+/// A Deployment `web` of one pod.
+pub(crate) fn web(pod_extra: &str, container_extra: &str) -> String {
+    workload("Deployment", "web", "replicas: 1", pod_extra, container_extra)
+}

@@ -25,9 +25,14 @@ pub(crate) fn skip<T>(reason: &str) -> Option<T> {
     None
 }
 
-/// Other projects' real manifests, which are kept beside the repository.
+/// Test data that is kept beside the repository.
+pub(crate) fn shared(path: &str) -> Option<PathBuf> {
+    workspace().join("../shared").join(path).canonicalize().ok().or_else(|| skip("needs ../shared"))
+}
+
+/// Other projects' real manifests.
 pub(crate) fn corpus(path: &str) -> Option<PathBuf> {
-    workspace().join("../shared/corpus/apps").join(path).canonicalize().ok().or_else(|| skip("needs ../shared/corpus"))
+    shared(&format!("corpus/apps/{path}"))
 }
 
 #[track_caller]

@@ -118,6 +118,38 @@ impl<'a> Scene<'a> {
         self.write("other.yaml", &documents.join("\n---\n")).kubectl("apply -f other.yaml").ok();
     }
 
+    /// The same, once controllers have set up the namespace and counted for its quotas.
+    pub(crate) fn given(&self, documents: &[&str]) -> &Self {
+        self.kubectl_apply(documents);
+        self.settle()
+    }
+
+    pub(crate) fn settle(&self) -> &Self {
+        eventually("the namespace is set up", || {
+            let objects = self.get("serviceaccounts,resourcequotas");
+            let is_counted = |quota: &Value| {
+                quota["spec"]["hard"].entries().all(|(name, _)| quota["status"]["used"][name].is_string())
+            };
+            objects["items"].items().iter().any(|account| account["metadata"]["name"] == "default")
+                && objects["items"].items().iter().all(is_counted)
+        });
+        self
+    }
+
+    pub(crate) fn plan(&self, flags: &str) -> Outcome {
+        self.berth(&format!("plan app.yaml {flags}"))
+    }
+
+    /// A deploy that must be refused, with no write.
+    #[track_caller]
+    pub(crate) fn refused(&self, flags: &str) -> Outcome {
+        let mut outcome = None;
+        let writes = self.writes(|| outcome = Some(self.deploy(flags)));
+        let outcome = outcome.unwrap().exits(3);
+        assert_eq!(writes, [""; 0]);
+        outcome
+    }
+
     /// Null if the object does not exist.
     pub(crate) fn get(&self, object: &str) -> Value {
         self.kubectl(&format!("get {object} -o json --ignore-not-found")).ok().values().pop().unwrap_or_default()

@@ -1,0 +1,147 @@
+//! What no dry run of the objects themselves would show: their pods, their sum, and the caller's rights.
+
+mod lookup;
+mod rights;
+
+use std::collections::HashSet;
+
+use berth_manifest::{Diagnostic, ObjectId};
+use berth_policy::{Answers, Change, Deploy, Query, Severity, Subject, Tried, Verdict};
+use berth_project::Project;
+use berth_state::Operation;
+use futures::{TryFutureExt, try_join};
+
+pub use self::lookup::ClusterLookup;
+use self::lookup::TrialLookup;
+pub(crate) use self::lookup::is_echo;
+use crate::app::{App, Desired};
+use crate::plan::Step;
+use crate::plan::dry_run::{Prober, Reply};
+use crate::{Action, Engine, Error, Event, Plan};
+
+pub(crate) struct Preflight<'a> {
+    engine: &'a Engine,
+    project: &'a Project,
+    app: &'a App,
+    absent_namespaces: &'a HashSet<String>,
+    lookup: TrialLookup<'a>,
+    answers: Answers,
+    /// Why the release could not be recorded, if that has been asked.
+    record_problems: Option<Vec<Diagnostic>>,
+}
+
+fn change_of(step: &Step) -> Change {
+    match step.change.action {
+        Action::Create => Change::Create,
+        Action::Update => Change::Update,
+        Action::Replace => Change::Replace,
+        _ => Change::None,
+    }
+}
+
+fn subject(desired: &Desired, change: Change) -> Subject<'_> {
+    Subject {
+        object: &desired.object,
+        resource: &desired.resource.plural,
+        change,
+        tried: Tried::No,
+        stored: None,
+        live: None,
+    }
+}
+
+impl<'a> Preflight<'a> {
+    pub(crate) fn new(
+        engine: &'a Engine,
+        project: &'a Project,
+        app: &'a App,
+        absent_namespaces: &'a HashSet<String>,
+    ) -> Self {
+        let lookup = TrialLookup {
+            engine,
+            reader: ClusterLookup(engine.cluster.clone()),
+            prober: Prober::new(&engine.cluster, app),
+        };
+        Self { engine, project, app, absent_namespaces, lookup, answers: Answers::default(), record_problems: None }
+    }
+
+    /// What can be asked beside the dry runs. Nothing, if the run is not going to write.
+    pub(crate) fn questions(&self, plan: &Plan, may_prune: bool) -> Option<Vec<Query>> {
+        let changed = plan.steps.iter().filter(|step| step.writes());
+        let in_existing =
+            changed.clone().filter(|step| !self.absent_namespaces.contains(&step.change.object.namespace));
+        let is_due = self.engine.options.preflight && (may_prune || changed.count() > 0);
+        is_due.then(|| berth_policy::first_questions(in_existing.map(|step| (&step.change.object, change_of(step)))))
+    }
+
+    pub(crate) async fn ask_early(&mut self, questions: Option<Vec<Query>>) -> Result<(), Error> {
+        let Some(questions) = questions else { return Ok(()) };
+        let (problems, ()) = try_join!(rights::to_record(self.engine), self.answers.fetch(&self.lookup, questions))?;
+        self.record_problems = Some(problems);
+        Ok(())
+    }
+
+    /// Gives the reasons to refuse, emits the warnings, and notes in the plan what is unverified.
+    pub(crate) async fn finish(mut self, plan: &mut Plan) -> Result<Vec<Diagnostic>, Error> {
+        let (engine, writes) = (self.engine, plan.counts.writes() > 0);
+        if !engine.options.preflight || !writes && self.project.policy.rules().is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut problems = match self.record_problems.take() {
+            _ if !writes => Vec::new(),
+            Some(problems) => problems,
+            None => rights::to_record(engine).await?,
+        };
+        let (answers, deploy) = (std::mem::take(&mut self.answers), self.describe(plan));
+        let (report, denied) = try_join!(
+            berth_policy::judge(&deploy, &self.project.policy, &self.lookup, answers).err_into(),
+            rights::to_write(engine, &self.lookup.prober, self.app, plan),
+        )?;
+        problems.extend(denied);
+        plan.prerequisites = report.prerequisites.iter().filter_map(|id| self.app.position(id)).collect();
+        for mut verdict in report.verdicts {
+            engine.redactor.verdict(&mut verdict);
+            match verdict.severity {
+                Severity::Error => problems.push(verdict.diagnostic),
+                Severity::Warning => engine.emit(Event::Warning(&verdict.diagnostic)),
+                Severity::Unverified => self.note_unverified(plan, &verdict),
+            }
+        }
+        Ok(problems)
+    }
+
+    fn note_unverified(&self, plan: &mut Plan, verdict: &Verdict) {
+        let hook = plan.hooks.iter_mut().find(|hook| hook.object == verdict.object);
+        let own = self.app.position(&verdict.object).map(|position| &mut plan.steps[position].change);
+        own.or(hook).into_iter().for_each(|change| change.unverified.push(verdict.reason()));
+    }
+
+    fn describe<'p>(&'p self, plan: &'p Plan) -> Deploy<'p> {
+        let hooks =
+            plan.due_hooks(self.app).into_iter().map(|(desired, is_early)| subject(desired, Change::Hook { is_early }));
+        let objects = self.app.objects.iter().zip(&plan.steps).map(|(desired, step)| Subject {
+            tried: match &step.probe.reply {
+                Reply::None => Tried::No,
+                Reply::Accepted => Tried::Accepted,
+                Reply::Denied(message) => Tried::Denied(message),
+                Reply::Refused => Tried::Refused,
+            },
+            stored: step.probe.stored.as_ref(),
+            live: step.probe.live.as_ref(),
+            ..subject(desired, change_of(step))
+        });
+        let pruned: Vec<&ObjectId> = plan.deletions().map(|removal| &removal.change.object).collect();
+        let (options, has_new_bodies) = (&self.engine.options, plan.steps.iter().any(|step| !step.was_sent));
+        // A chunk of bodies and one of the index. A first run also has a head, and two indexes at once.
+        let secrets = if plan.stored.is_none() { 4 } else { 1 + i64::from(has_new_bodies) };
+        Deploy {
+            subjects: hooks.chain(objects).collect(),
+            pruned: if plan.operation == Operation::Delete { Vec::new() } else { pruned },
+            new_namespaces: self.absent_namespaces.clone(),
+            waits: options.wait,
+            runs_commands: options.hooks && self.project.modules.iter().any(|module| !module.hooks.is_empty()),
+            has_server: true,
+            record: Some((self.engine.store.namespace(), secrets)),
+        }
+    }
+}

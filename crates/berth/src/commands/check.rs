@@ -1,0 +1,34 @@
+use std::path::PathBuf;
+
+use berth_manifest::{Object, Source, read_objects};
+use berth_policy::Severity;
+use berth_project::Command;
+
+use super::project::{self, Destination};
+use crate::args;
+use crate::failure::{Exit, Failure};
+use crate::output::Printer;
+
+pub(super) async fn check(args: args::Check, printer: &Printer) -> Result<Exit, Failure> {
+    let destination = Destination { namespace: args.namespace, connection: Default::default() };
+    let project = project::load(args.input, Command::Render, args.policy, destination)?;
+    let state = read_state(&args.cluster_state)?;
+    let rendered =
+        super::render::render_offline(&project, args.name.or(project.name.clone()), Default::default(), printer)
+            .await?;
+    let checked = berth_engine::check(&project, rendered, state).await?;
+    printer.checked(&checked, args.format, args.output.as_deref())?;
+    let is_refused = checked.report.verdicts.iter().any(|verdict| verdict.severity == Severity::Error);
+    Ok(if is_refused { Exit::Refused } else { Exit::Done })
+}
+
+pub(super) fn read_state(files: &[PathBuf]) -> Result<Vec<Object>, Failure> {
+    let (mut objects, mut problems) = (Vec::new(), Vec::new());
+    for file in files {
+        match Source::open(file) {
+            Ok(source) => objects.extend(read_objects(&source, &mut problems)),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    if problems.is_empty() { Ok(objects) } else { Err(Failure::input(problems)) }
+}
