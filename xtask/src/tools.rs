@@ -8,7 +8,19 @@ use anyhow::Result;
 use berth_sandbox::CONTROL_PLANE_PACKAGES;
 use berth_sandbox::packages::Package;
 
-const PACKAGES: [Package; 4] = [
+const PACKAGES: [Package; 6] = [
+    Package {
+        file: "terraform-1.15.5-h76a2195_0.conda",
+        sha256: "d44ba975db5801a2e841c0aebfc1d6743c7010450ab38d196a259102e9cb7c1e",
+        bytes: 27_306_813,
+        programs: &["terraform"],
+    },
+    Package {
+        file: "opentofu-1.11.5-ha770c72_0.conda",
+        sha256: "e960bb0f76a530a78c50a36f9e4cbfc69c64dcf2162382a1d250afa7f8dca27b",
+        bytes: 28_523_633,
+        programs: &["tofu"],
+    },
     Package {
         file: "kustomize-5.8.1-ha8f183a_0.conda",
         sha256: "be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856",

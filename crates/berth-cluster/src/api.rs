@@ -130,6 +130,12 @@ impl Cluster {
         self.write(Method::PATCH, url, "application/merge-patch+json", address, patch).await
     }
 
+    /// As another manager, so that the fields are no part of what Berth applies.
+    pub async fn merge_aside(&self, address: Address<'_>, patch: &Value) -> Result<(), Error> {
+        let url = format!("{}?fieldManager={FIELD_MANAGER}-progress", address.url());
+        self.write::<Partial>(Method::PATCH, url, "application/merge-patch+json", address, patch).await.map(drop)
+    }
+
     pub async fn merge_status(&self, address: Address<'_>, status: Value) -> Result<(), Error> {
         let url = format!("{}/status?{}", address.url(), write_query(Write::Real));
         let patch = json!({"status": status});

@@ -91,8 +91,8 @@ impl Cluster {
         Ok(None)
     }
 
-    /// The preferred one first.
-    async fn versions(&self, group: &str) -> Result<Vec<String>, Error> {
+    /// The preferred one first. There are none if the group is not served.
+    pub async fn versions(&self, group: &str) -> Result<Vec<String>, Error> {
         if group.is_empty() {
             return Ok(vec!["v1".to_owned()]);
         }

@@ -10,7 +10,6 @@ use itertools::Itertools;
 
 use crate::Error;
 use crate::app::{hook, normalize};
-use crate::redact::Redactor;
 
 pub struct Checked {
     pub objects: usize,
@@ -20,7 +19,7 @@ pub struct Checked {
 /// Judges the project as a deploy to a cluster of which only `state` is known.
 pub async fn check(project: &Project, rendered: Rendered, mut state: Vec<Object>) -> Result<Checked, Error> {
     let namespace = project.namespace.as_deref().unwrap_or("default");
-    let (mut objects, mut problems, redactor) = (Vec::new(), Vec::new(), Redactor::default());
+    let (mut objects, mut problems, redactor) = (Vec::new(), Vec::new(), &*project.redactor);
     for mut part in rendered.parts {
         kinds::default_namespace(&mut part.objects, part.namespace.as_deref().unwrap_or(namespace));
         objects.extend(part.objects);
@@ -61,6 +60,6 @@ pub async fn check(project: &Project, rendered: Rendered, mut state: Vec<Object>
     let runs_commands = project.modules.iter().any(|module| !module.hooks.is_empty());
     let deploy = Deploy { subjects: subjects.collect(), runs_commands, ..Deploy::default() };
     let Ok(mut report) = berth_policy::judge(&deploy, &project.policy, &snapshot, Answers::default()).await;
-    report.verdicts.iter_mut().for_each(|verdict| redactor.verdict(verdict));
+    report.verdicts.iter_mut().for_each(|verdict| verdict.redact(redactor));
     Ok(Checked { objects: objects.len(), report })
 }

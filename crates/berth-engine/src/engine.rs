@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::{Cluster, Notice};
-use berth_manifest::{Diagnostic, ObjectId, kinds};
+use berth_manifest::{Diagnostic, ObjectId, Redactor, kinds};
 use berth_project::Project;
 use berth_state::{Counts, Lock, LockOptions, Operation, Outcome, ReleaseId, Store};
 use futures::future::{BoxFuture, Shared};
@@ -10,7 +10,7 @@ use futures::{FutureExt, try_join};
 use serde::Serialize;
 
 use crate::app::App;
-use crate::redact::Redactor;
+use crate::ownership::Owner;
 use crate::{Error, Event, Plan, plan, preflight, run};
 
 /// How often a plan is made again because the cluster moved on. Under the lock, it can only move on once.
@@ -20,6 +20,8 @@ const MAX_REPLANS: usize = 5;
 pub struct Options {
     /// Take over objects that exist and are not this release's.
     pub adopt: bool,
+    /// The same, but not from a release or a controller.
+    pub adopt_unclaimed: bool,
     pub delete_data: bool,
     pub create_namespace: bool,
     /// Without it, only changed objects get a dry run, for their diff.
@@ -38,6 +40,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             adopt: false,
+            adopt_unclaimed: false,
             delete_data: false,
             create_namespace: false,
             preflight: true,
@@ -47,6 +50,12 @@ impl Default for Options {
             timeout: Duration::from_secs(600),
             lock: LockOptions { timeout: Duration::ZERO, duration: Duration::from_secs(15) },
         }
+    }
+}
+
+impl Options {
+    pub(crate) fn adopts(&self, owner: &Owner) -> bool {
+        self.adopt || self.adopt_unclaimed && matches!(owner, Owner::Managers(_))
     }
 }
 
@@ -81,10 +90,11 @@ impl Engine {
     pub fn new(
         store: Store,
         options: Options,
+        redactor: Arc<Redactor>,
         listener: impl Fn(Event<'_>) + Send + Sync + 'static,
         interruption: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
-        let (listener, redactor) = (Arc::new(listener), Arc::new(Redactor::default()));
+        let listener = Arc::new(listener);
         let cluster = store.cluster().observed({
             let (listener, redactor) = (listener.clone(), redactor.clone());
             move |notice| match notice {
@@ -158,7 +168,7 @@ impl Engine {
 
     pub(crate) async fn interruptible<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         tokio::select! {
-            result = work => result.map_err(|error| self.redactor.error(error)),
+            result = work => result.map_err(|error| error.redacted(&self.redactor)),
             () = self.interruption.clone() => Err(Error::Interrupted),
         }
     }
@@ -193,8 +203,8 @@ impl Engine {
         };
         let (stored, app) = if operation == Operation::Delete {
             (self.store.head().await?, App::empty(project))
-        } else if project.has_charts() {
-            // What a chart looks up must not be older than the head that the intent will be checked against.
+        } else if project.has_charts() || project.params.remembers() {
+            // What a chart looks up or a release remembers must not be older than the head that the intent will be checked against.
             let stored = self.store.head().await?;
             let app = resolve(stored.as_ref().map(|stored| stored.head.clone())).await?;
             (stored, app)
@@ -203,6 +213,7 @@ impl Engine {
             let (stored, app) = try_join!(self.store.head().map(Ok), resolve(None))?;
             (stored?, app)
         };
+        self.memory(stored.as_ref().map(|stored| &stored.head))?.teach(&self.redactor);
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))
             .for_each(|secret| self.redactor.learn(secret.body()));

@@ -1,4 +1,4 @@
-use berth_manifest::Diagnostic;
+use berth_manifest::{Diagnostic, Redactor};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,6 +30,13 @@ impl From<berth_state::Error> for Error {
 }
 
 impl Error {
+    pub(crate) fn redacted(mut self, redactor: &Redactor) -> Self {
+        if let Self::Input(problems) | Self::Refused(problems) | Self::Failed(problems) = &mut self {
+            problems.iter_mut().for_each(|problem| redactor.excerpt(problem));
+        }
+        self
+    }
+
     pub fn into_diagnostics(self) -> Vec<Diagnostic> {
         match self {
             Self::Input(problems) | Self::Refused(problems) | Self::Failed(problems) => problems,

@@ -1,10 +1,8 @@
 //! Turns the server's refusal of an object into messages that point at the manifest.
 
 use berth_cluster::Status;
-use berth_manifest::{Diagnostic, FieldPath, Object};
+use berth_manifest::{Diagnostic, FieldPath, Object, Redactor};
 use itertools::Itertools;
-
-use crate::redact::Redactor;
 
 pub(crate) fn explain(object: &Object, status: &Status, redactor: &Redactor) -> Vec<Diagnostic> {
     let id = object.id();

@@ -3,13 +3,15 @@
 use std::io::Write;
 
 use berth_manifest::{Diagnostic, ValueExt};
+use berth_params::{Memory, Resolved};
 use berth_project::{Part, Project, Rendered, Surroundings, image_fields};
 use berth_state::{Head, Stage};
 use futures::future::try_join_all;
+use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use crate::app::remote::{self, RemoteObject};
-use crate::{Engine, Error, Event, helm};
+use crate::{Engine, Error, Event, helm, marketplace};
 
 impl Engine {
     /// The project as a deploy would render it now, with its remote manifests.
@@ -37,13 +39,44 @@ impl Engine {
         .await
     }
 
-    /// `head` only matters to charts.
+    /// The parameters' values as a deploy would have them now.
+    pub async fn params(&self, project: &Project) -> Result<Resolved, Error> {
+        self.interruptible(async {
+            let (stored, (mut surroundings, _)) = (self.store.head().await?, self.surroundings(false).await?);
+            self.inform(project, stored.as_ref().map(|stored| &stored.head), &mut surroundings).await?;
+            Ok(project.resolve_params(&surroundings).await.map_err(Error::Input)?.0)
+        })
+        .await
+    }
+
+    pub(crate) fn memory(&self, head: Option<&Head>) -> Result<Memory, Error> {
+        let params = head.map(|head| &head.params).filter(|params| !params.is_null());
+        // The reason would quote them.
+        let damaged = |_| self.store.damaged(&self.store.name(), "has parameters that cannot be read".into()).into();
+        Ok(params.map(Memory::deserialize).transpose().map_err::<Error, _>(damaged)?.unwrap_or_default())
+    }
+
+    async fn inform(
+        &self,
+        project: &Project,
+        head: Option<&Head>,
+        surroundings: &mut Surroundings,
+    ) -> Result<(), Error> {
+        surroundings.memory = self.memory(head)?;
+        if project.params.reads_cluster() {
+            surroundings.facts = marketplace::facts(self).await?;
+        }
+        Ok(())
+    }
+
+    /// `head` only matters to charts and parameters.
     pub(crate) async fn render_at(
         &self,
         project: &Project,
         head: Option<Head>,
     ) -> Result<(Rendered, Vec<RemoteObject>), Error> {
         let (mut surroundings, _kubeconfig) = self.surroundings(project.runs_programs()).await?;
+        self.inform(project, head.as_ref(), &mut surroundings).await?;
         let is_installed = async |id| {
             let is_installed = match head.iter().flat_map(|head| &head.charts).find(|chart| chart.id == id) {
                 Some(chart) => chart.stage == Stage::Installed,
@@ -57,6 +90,8 @@ impl Engine {
             .render(&surroundings, &|hook, output| self.emit_output(hook, output))
             .await
             .map_err(Error::Input)?;
+        rendered.params.warnings.iter().for_each(|warning| self.emit(Event::Warning(warning)));
+        rendered.notes.iter().for_each(|message| self.emit(Event::Note { message }));
         Ok((rendered, remote::fetch(&self.cluster, project, &surroundings).await?))
     }
 

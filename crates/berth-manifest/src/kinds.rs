@@ -5,6 +5,7 @@ use crate::{GroupKind, Object, ObjectId, ValueExt};
 pub const ADMISSION_BINDING: GroupKind = (ADMISSION, "ValidatingAdmissionPolicyBinding");
 pub const ADMISSION_POLICY: GroupKind = (ADMISSION, "ValidatingAdmissionPolicy");
 pub const API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService");
+pub const APPLICATION: GroupKind = ("app.k8s.io", "Application");
 pub const AUTOSCALER: GroupKind = ("autoscaling", "HorizontalPodAutoscaler");
 /// No kind of the API: how Berth names a Helm release.
 pub const CHART: GroupKind = ("helm.sh", "Chart");
@@ -17,6 +18,7 @@ pub const CRON_JOB: GroupKind = ("batch", "CronJob");
 pub const DAEMON_SET: GroupKind = ("apps", "DaemonSet");
 pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");
 pub const EVENT: GroupKind = ("", "Event");
+pub const INGRESS_CLASS: GroupKind = ("networking.k8s.io", "IngressClass");
 pub const JOB: GroupKind = ("batch", "Job");
 pub const LEASE: GroupKind = ("coordination.k8s.io", "Lease");
 pub const LIMIT_RANGE: GroupKind = ("", "LimitRange");

@@ -6,10 +6,22 @@ use crate::{Diagnostic, FieldPath, Object, Origin, Source, ValueExt, yaml};
 
 /// Reads every object in `source`, with lists flattened. What cannot be read is added to `problems`.
 pub fn read_objects(source: &Arc<Source>, problems: &mut Vec<Diagnostic>) -> Vec<Object> {
+    read_edited_objects(source, problems, |_, _| Vec::new())
+}
+
+/// `edit` changes each document before it has an identity. One that it finds problems in is left out.
+pub fn read_edited_objects(
+    source: &Arc<Source>,
+    problems: &mut Vec<Diagnostic>,
+    edit: impl Fn(&mut Value, &Origin) -> Vec<Diagnostic>,
+) -> Vec<Object> {
     let mut objects = Vec::new();
     for document in yaml::load_all(source) {
         match document {
-            Ok((value, origin)) => flatten(value, origin, &mut objects, problems),
+            Ok((mut value, origin)) => match edit(&mut value, &origin) {
+                faults if faults.is_empty() => flatten(value, origin, &mut objects, problems),
+                faults => problems.extend(faults),
+            },
             Err(errors) => problems.extend(errors),
         }
     }

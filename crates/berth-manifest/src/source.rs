@@ -160,6 +160,14 @@ pub struct Excerpt {
     pub highlight: Range<usize>,
 }
 
+impl Place {
+    /// For a file that may hold secrets, whatever it looks like.
+    #[must_use]
+    pub fn unquoted(self) -> Self {
+        Self { excerpt: None, ..self }
+    }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.file, self.line, self.column)

@@ -1,6 +1,7 @@
 use std::fmt;
 
-use berth_manifest::{Diagnostic, FieldPath, Object, ObjectId};
+use berth_manifest::{Diagnostic, FieldPath, Object, ObjectId, Redactor};
+use berth_schema::Violation;
 use serde::Serialize;
 
 /// The admission controllers come first, in the order in which a server runs them.
@@ -73,6 +74,16 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    /// Some rules pass on what a webhook or an expression says.
+    pub fn redact(&mut self, redactor: &Redactor) {
+        if matches!(self.rule, Rule::Server | Rule::Schema | Rule::ValidatingAdmissionPolicy) {
+            let (name, message) = (self.object.to_string(), &mut self.diagnostic.message);
+            let said = message.split_off(if message.starts_with(&name) { name.len() } else { 0 });
+            message.push_str(&redactor.text(&said));
+        }
+        redactor.excerpt(&mut self.diagnostic);
+    }
+
     /// Of one that is unverified: the same for every object that it applies to.
     pub fn reason(&self) -> String {
         match self.rule {
@@ -127,5 +138,21 @@ impl Finding {
         }
         let place = if path.steps().is_empty() { object.name_place() } else { object.place(&path) };
         Verdict { object: object.id().clone(), rule, severity, diagnostic: said.at(place) }
+    }
+}
+
+impl From<Violation> for Finding {
+    fn from(violation: Violation) -> Self {
+        match violation {
+            Violation::Unverified(reason) => Self::unverified(Rule::Schema, &reason),
+            Violation::Fault { path, fault, hint } => {
+                let field = if path.steps().is_empty() { String::new() } else { format!("{path}: ") };
+                Self::error(
+                    Rule::Schema,
+                    path,
+                    Diagnostic { hint, ..Diagnostic::new(format!("is not valid: {field}{fault}")) },
+                )
+            }
+        }
     }
 }

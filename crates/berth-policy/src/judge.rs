@@ -16,7 +16,7 @@ use crate::review::{Author, Review};
 use crate::rules::{admission_policy, defaults};
 use crate::workload::{self, Workload};
 use crate::world::{Overlay, World};
-use crate::{Answers, Change, Deploy, Lookup, Policy, Query, Rule, Severity, Subject, Tried, Verdict, schema, trial};
+use crate::{Answers, Change, Deploy, Lookup, Policy, Query, Rule, Severity, Subject, Tried, Verdict, trial};
 
 pub struct Report {
     /// In the order of the subjects.
@@ -90,7 +90,11 @@ impl<'a> Judge<'a> {
                 let schema =
                     definitions.get(&subject.id().group_kind()).and_then(|crd| crd.schema(subject.object.version()));
                 if let Some(schema) = schema {
-                    found.extend(schema::check(schema, subject.object.body(), subject.old(), self.world.programs()));
+                    found.extend(
+                        berth_schema::check_resource(schema, subject.object.body(), subject.old())
+                            .into_iter()
+                            .map(Finding::from),
+                    );
                 }
                 let mut demand = Demand::new(at, subject);
                 found.extend(self.admit_object(subject, schema, &mut demand));
@@ -138,7 +142,7 @@ impl<'a> Judge<'a> {
             // As it was written: what the server has added may be from rules that this deploy changes.
             let mut body = subject.object.body().clone();
             defaults::fill(id.group_kind(), &mut body);
-            schema.into_iter().for_each(|schema| schema::fill_defaults(schema, &mut body));
+            schema.into_iter().for_each(|schema| berth_schema::fill_defaults(schema, &mut body));
             if needs_trial && self.deploy.has_server && subject.change != Change::Create {
                 // The name is still taken.
                 body.remove_at("/metadata", "name");

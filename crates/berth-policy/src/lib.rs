@@ -12,7 +12,6 @@
 
 mod amounts;
 pub mod apiserver;
-mod cel;
 mod deploy;
 mod finding;
 mod judge;
@@ -20,7 +19,6 @@ mod quota;
 mod references;
 mod review;
 mod rules;
-mod schema;
 mod settings;
 mod snapshot;
 mod trial;
@@ -32,6 +30,7 @@ pub use deploy::{Change, Deploy, Subject, Tried};
 pub use finding::{Rule, Severity, Verdict};
 pub use judge::{Report, first_questions, judge};
 pub use references::PROVIDED;
+pub use rules::classes::default_storage_class;
 pub use settings::Policy;
 pub use snapshot::Snapshot;
 pub use world::{Answer, Answers, Lookup, Query};

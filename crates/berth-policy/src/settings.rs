@@ -116,10 +116,7 @@ pub(crate) struct HostPaths {
 impl Policy {
     /// A file with the map itself, or with the map under `policy`, as a `berth.yaml` has it.
     pub fn open(path: &Path) -> Result<Self, Vec<Diagnostic>> {
-        let documents = yaml::load_all(&Source::open(path)?).into_iter().collect::<Result<Vec<_>, _>>()?;
-        let [(mut value, origin)] = <[_; 1]>::try_from(documents).map_err(|found| {
-            Diagnostic::new(format!("{} must have one document with the policy, not {}", path.display(), found.len()))
-        })?;
+        let (mut value, origin) = yaml::load_one(&Source::open(path)?)?;
         match value.remove_at("", "policy") {
             Some(policy) => Self::read(policy, &origin.descend(&FieldPath::of(&["policy"]))),
             None => Self::read(value, &origin),

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::{Change, Deploy, Subject, cel};
+use crate::{Change, Deploy, Subject};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Query {
@@ -94,7 +94,6 @@ pub(crate) struct Overlay<'a> {
     changed: HashMap<(GroupKind<'a>, &'a str), Vec<&'a ObjectId>>,
     /// Each as it is when nothing more is said of it.
     new_namespaces: HashMap<&'a str, Value>,
-    programs: cel::Programs,
 }
 
 impl<'a> Overlay<'a> {
@@ -114,7 +113,6 @@ impl<'a> Overlay<'a> {
             subjects: deploy.subjects.iter().map(|subject| (subject.id(), subject)).collect(),
             changed: changed.into_group_map_by(|id| (id.group_kind(), id.namespace.as_str())),
             new_namespaces: deploy.new_namespaces.iter().map(blank).collect(),
-            programs: cel::Programs::default(),
             pruned,
         }
     }
@@ -148,10 +146,6 @@ impl<'a> World<'a> {
             Some(Answer::Unknown(reason) | Answer::Refused { message: reason, .. }) => Err(Unknown(reason.clone())),
             None => Err(Unknown(String::new())),
         }
-    }
-
-    pub(crate) fn programs(&self) -> &'a cel::Programs {
-        &self.plan.programs
     }
 
     pub(crate) fn subject(&self, id: &ObjectId) -> Option<&'a Subject<'a>> {

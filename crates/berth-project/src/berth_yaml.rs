@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use berth_manifest::{Diagnostic, FieldPath, Origin, ValueExt};
+use berth_manifest::{Diagnostic, FieldPath, Origin, Source as Text, ValueExt, yaml};
+use berth_params::{Declaration, Params};
 use berth_policy::Policy;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::project::DefaultNamespace;
 use crate::sources::{Chart, Kustomization, Location, Source};
-use crate::{Hooks, Module, Problems, Project, Remote, Request, State, config, gather};
+use crate::{Command, Hooks, Module, Problems, Project, Remote, Request, State, gather, params};
 
 /// A Berth project.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -24,6 +26,8 @@ struct File {
     namespace: Option<String>,
     /// Where the objects come from. Paths are relative to this file.
     sources: Vec<SourceEntry>,
+    /// What the app needs, by the name that `${{ params.NAME }}` has for it.
+    params: BTreeMap<String, Declaration>,
     /// An image's name in the manifests, and the reference to use instead.
     images: BTreeMap<String, String>,
     /// Labels for every object. They do not go into pod templates or selectors.
@@ -75,6 +79,8 @@ struct Target {
     images: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
     state: Option<State>,
+    /// Values for the parameters.
+    params: Map<String, Value>,
 }
 
 pub fn json_schema() -> String {
@@ -82,15 +88,29 @@ pub fn json_schema() -> String {
 }
 
 pub(crate) fn read(path: &Path, request: &Request) -> Result<Project, Problems> {
-    let [(mut value, origin)] = <[_; 1]>::try_from(config::documents(path)?)
-        .map_err(|found| Diagnostic::new(format!("{} must have one document, not {}", path.display(), found.len())))?;
-    let mut problems = Problems::new();
-    config::unescape(&mut value, &origin, &mut problems);
-    // Read apart, since a controller with nothing after its name is not as good as absent.
-    let policy =
-        Policy::read(value.remove_at("", "policy").unwrap_or_default(), &origin.descend(&FieldPath::of(&["policy"])));
+    let (mut value, origin) = yaml::load_one(&Text::open(path)?)?;
+    let (mut problems, within) = (Problems::new(), |keys: &[&str]| origin.descend(&FieldPath::of(keys)));
+    // These two are read apart, since a name with nothing after it is not as good as absent there.
+    let policy = Policy::read(value.remove_at("", "policy").unwrap_or_default(), &within(&["policy"]));
+    let declared = Params::declared(&value.remove_at("", "params").unwrap_or_default(), &within(&["params"]));
+    let mut params = declared.map_err(|faults| problems.extend(faults)).unwrap_or_default();
+    if let Some(name) = request.target.as_deref().filter(|_| problems.is_empty()) {
+        let given = params.give_all(
+            &value["targets"][name]["params"],
+            &within(&["targets", name, "params"]),
+            &format!("target {name}"),
+        );
+        problems.extend(given.err());
+    }
+    if problems.is_empty() {
+        problems.extend(params::give(&mut params, request));
+    }
+    // An expression over a faulty parameter would only repeat its fault.
+    if problems.is_empty() {
+        problems.extend(expand_settings(&mut value, &origin, &params, request));
+    }
     let policy = policy.map_err(|faults| problems.extend(faults)).unwrap_or_default();
-    let mut file: File = match berth_manifest::decode(value, &origin, &["params"]) {
+    let mut file: File = match berth_manifest::decode(value, &origin, &[]) {
         Ok(file) if problems.is_empty() => file,
         result => return Err([result.err().unwrap_or_default(), problems].concat()),
     };
@@ -117,6 +137,8 @@ pub(crate) fn read(path: &Path, request: &Request) -> Result<Project, Problems> 
         context: target.context,
         state: target.state.unwrap_or(file.state),
         policy,
+        params,
+        has_expressions: true,
         modules: vec![module],
         labels: file.labels.into_iter().chain(target.labels).collect(),
         ..Project::default()
@@ -127,6 +149,41 @@ pub(crate) fn read(path: &Path, request: &Request) -> Result<Project, Problems> 
         project.images.set(name, reference).map_err(|problem| problem.at(place(name)).into())
     }))?;
     Ok(project)
+}
+
+/// Evaluates all but the charts' values, which wait for what is generated and provisioned.
+fn expand_settings(file: &mut Value, origin: &Origin, params: &Params, request: &Request) -> Problems {
+    let target = FieldPath::of(&["targets", request.target.as_deref().unwrap_or_default()]);
+    let expand = |file: &mut Value, release, keys: &[&str]| {
+        let evaluator = params.early_evaluator(release);
+        let paths = keys.iter().flat_map(|key| [FieldPath::of(&[key]), target.key(key)]);
+        paths
+            .flat_map(|path| path.get_mut(file).map(|value| evaluator.expand(value, &origin.descend(&path))))
+            .flatten()
+            .collect_vec()
+    };
+    let flags = [request.name.as_deref(), request.namespace.as_deref()];
+    let mut problems = expand(file, flags, &["name", "namespace", "context", "state"]);
+    if request.command == Command::Manage {
+        ["sources", "images", "hooks"].iter().for_each(|key| drop(file.remove_at("", key)));
+        return problems;
+    }
+    let [name, namespace] =
+        ["name", "namespace"].map(|key| target.get(file)[key].as_str().or(file[key].as_str()).map(str::to_owned));
+    let sources = (0..file["sources"].items().len()).map(|index| format!("/sources/{index}")).collect_vec();
+    let values = sources.iter().map(|source| file.remove_at(source, "values")).collect_vec();
+    problems.extend(expand(
+        file,
+        [flags[0].or(name.as_deref()), flags[1].or(namespace.as_deref())],
+        &["sources", "images", "labels", "hooks"],
+    ));
+    for (source, values) in sources.iter().zip(values) {
+        file.pointer_mut(source)
+            .zip(values)
+            .into_iter()
+            .for_each(|(source, values)| source.set_at(&["values"], values));
+    }
+    problems
 }
 
 impl SourceEntry {
@@ -145,14 +202,13 @@ impl SourceEntry {
                 namespace: self.namespace.map_or(DefaultNamespace::Release, DefaultNamespace::Named),
                 values_files: locations(self.values_files.unwrap_or_default()),
                 values: self.values.unwrap_or_default(),
+                values_origin: Some(origin.descend(&FieldPath::of(&["values"]))),
                 ..Chart::default()
             }))),
             _ if is_for_chart => {
                 return Err(Diagnostic::new("this source has settings that only a `chart` takes").at(place("")).into());
             }
-            (Some(manifests), None, None, None) => {
-                module.sources.push(Source::Manifests { locations: locations(manifests), has_expressions: true })
-            }
+            (Some(manifests), None, None, None) => module.sources.push(Source::Manifests(locations(manifests))),
             (None, Some(path), None, None) => {
                 module.sources.push(Source::Kustomization(Kustomization::new(&path, folder, Vec::new())))
             }

@@ -8,6 +8,8 @@ mod config;
 mod hooks;
 mod images;
 mod load;
+mod marketplace;
+mod params;
 mod process;
 mod project;
 mod render;
@@ -20,6 +22,8 @@ pub use berth_yaml::json_schema;
 pub use hooks::{ContainerHook, Hook, Hooks, HostHook};
 pub use images::{DigestSource, ImageFlags, Images, image_fields};
 pub use load::{Command, Request, load};
+pub use marketplace::give_deployer_values;
+pub use params::{ValueFlags, load_urls};
 pub use project::{Module, Project, Remote, State};
 pub use render::{Part, Rendered, Surroundings};
 

@@ -4,10 +4,10 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use berth_manifest::Diagnostic;
+use berth_params::{Ask, Params, Settings};
 
 use crate::sources::{Chart, KUSTOMIZATION_FILES, Kustomization, Location, Source};
-use crate::values::{self, Setting};
-use crate::{ImageFlags, Module, Problems, Project, berth_yaml, skaffold};
+use crate::{ImageFlags, Module, Problems, Project, ValueFlags, berth_yaml, marketplace, params, skaffold};
 
 pub(crate) const PROJECT_FILES: [&str; 4] = ["berth.yaml", "berth.yml", "skaffold.yaml", "skaffold.yml"];
 
@@ -18,6 +18,7 @@ pub enum Command {
     Deploy,
     Render,
     /// Needs only to know the release, so there need not be a project.
+    /// It may lack values too.
     Manage,
 }
 
@@ -37,9 +38,12 @@ pub struct Request {
     pub images: ImageFlags,
     /// `KEY=VALUE`, or `KEY`.
     pub labels: Vec<String>,
-    /// For charts, as Helm's `--values` and `--set`.
-    pub values_files: Vec<PathBuf>,
-    pub settings: Vec<String>,
+    pub name: Option<String>,
+    pub values: ValueFlags,
+    pub supply: Settings,
+    pub ask: Option<Box<Ask>>,
+    /// Where a deployer's pod has its values.
+    pub deployer_values: Option<PathBuf>,
     /// Takes the place of the project's.
     pub policy: Option<PathBuf>,
 }
@@ -61,14 +65,16 @@ pub fn load(request: &Request) -> Result<Project, Problems> {
         },
     };
     let is_skaffold = project_file.as_deref().is_some_and(is_skaffold);
+    let is_app = project_file.as_deref().is_some_and(|file| file.ends_with(marketplace::SCHEMA_FILE));
     if !is_skaffold && request.profiles.len() + request.modules.len() > 0 {
         return Err(Diagnostic::new("--profile and --module need a skaffold.yaml").into());
     }
-    if request.target.is_some() && (is_skaffold || project_file.is_none()) {
+    if request.target.is_some() && (is_skaffold || is_app || project_file.is_none()) {
         return Err(Diagnostic::new("--target needs a berth.yaml").hint("Skaffold's -t is --tag here").into());
     }
     let mut project = match project_file {
         Some(file) if is_skaffold => skaffold::read(&file, request)?,
+        Some(file) if is_app => marketplace::read(&file, request)?,
         Some(file) => berth_yaml::read(&file, request)?,
         None if paths.is_empty() && request.command != Command::Manage => {
             return Err(Diagnostic::new("there is no berth.yaml or skaffold.yaml here")
@@ -88,7 +94,7 @@ pub fn load(request: &Request) -> Result<Project, Problems> {
         label.split_once('=').map_or((label.clone(), String::new()), |(key, value)| (key.into(), value.into()))
     };
     project.labels.extend(request.labels.iter().map(label));
-    add_chart_values(&mut project, request)?;
+    params::give_to_charts(&mut project, request)?;
     Ok(project)
 }
 
@@ -97,12 +103,13 @@ fn project_file_in(folder: &Path) -> Option<PathBuf> {
 }
 
 fn project_file_at(path: &Path) -> Option<PathBuf> {
+    let is_schema = |file: &PathBuf| file.ends_with(marketplace::SCHEMA_FILE) && Params::is_marketplace_schema(file);
     if path.is_dir() {
-        return project_file_in(path);
+        return project_file_in(path).or_else(|| Some(path.join(marketplace::SCHEMA_FILE)).filter(is_schema));
     }
     let name = path.file_name()?.to_str()?;
     let is_named_so = PROJECT_FILES.iter().any(|known| name == *known || name.ends_with(&format!(".{known}")));
-    (path.is_file() && (is_named_so || is_skaffold(path))).then(|| path.to_owned())
+    (path.is_file() && (is_named_so || is_schema(&path.to_owned()) || is_skaffold(path))).then(|| path.to_owned())
 }
 
 /// A Skaffold file can have any name, but its first `apiVersion` tells.
@@ -136,32 +143,6 @@ fn sources(paths: &[&PathBuf]) -> Vec<Source> {
             });
         }
     }
-    sources.insert(0, Source::Manifests { locations, has_expressions: false });
+    sources.insert(0, Source::Manifests(locations));
     sources
-}
-
-fn add_chart_values(project: &mut Project, request: &Request) -> Result<(), Problems> {
-    if request.values_files.is_empty() && request.settings.is_empty() {
-        return Ok(());
-    }
-    // The error does not quote the flag, which may hold a password.
-    let pairs: Option<Vec<_>> = request.settings.iter().map(|setting| setting.split_once('=')).collect();
-    let pairs = pairs.ok_or_else(|| Diagnostic::new("--set takes KEY=VALUE"))?;
-    let mut has_chart = false;
-    for source in project.modules.iter_mut().flat_map(|module| &mut module.sources) {
-        if let Source::Chart(chart) = source {
-            has_chart = true;
-            chart.last_values_files.extend(
-                request.values_files.iter().map(|file| Location::parse(&file.to_string_lossy(), Path::new(""))),
-            );
-            chart
-                .last_settings
-                .extend(pairs.iter().map(|(key, value)| ((*key).to_owned(), Setting::Value(values::typed(value)))));
-        }
-    }
-    if has_chart {
-        Ok(())
-    } else {
-        Err(Diagnostic::new("--set and --values are for charts, and there is none here").into())
-    }
 }

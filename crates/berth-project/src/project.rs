@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use berth_manifest::{Diagnostic, ObjectId, Place};
+use berth_manifest::{Diagnostic, ObjectId, Place, Redactor};
+use berth_params::Params;
 use berth_policy::Policy;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,6 +22,9 @@ pub struct Project {
     pub context: Option<String>,
     pub state: State,
     pub policy: Policy,
+    pub params: Params,
+    /// Learns the secrets as they become known.
+    pub redactor: Arc<Redactor>,
     pub timeout: Option<Duration>,
     /// Whether a failing pod is waited for until the timeout.
     pub tolerates_failures: bool,
@@ -27,6 +32,8 @@ pub struct Project {
     pub modules: Vec<Module>,
     /// Whether the project has other modules, whose objects must be left alone.
     pub is_partial: bool,
+    /// Whether `${{` has a meaning in its local sources.
+    pub(crate) has_expressions: bool,
     pub(crate) images: Overrides,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) selector: Selector,
@@ -103,7 +110,7 @@ impl Module {
     }
 
     pub(crate) fn charts(&self) -> impl Iterator<Item = &Chart> {
-        self.sources.iter().filter_map(|source| if let Source::Chart(chart) = source { Some(&**chart) } else { None })
+        self.sources.iter().flat_map(Source::charts)
     }
 }
 

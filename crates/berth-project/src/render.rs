@@ -1,12 +1,14 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use berth_manifest::{Diagnostic, Object, ObjectId, find_duplicates, yaml};
+use berth_params::{Context, Facts, Memory, Purpose, Resolved};
+use berth_refs::Evaluator;
 use futures::future::join_all;
 use itertools::Itertools;
 
-use crate::sources::{self, Source};
+use crate::sources;
 use crate::{Images, Module, Problems, Project, gather};
 
 static RUN_ID: LazyLock<String> = LazyLock::new(|| format!("{:032x}", fastrand::u128(..)));
@@ -22,11 +24,25 @@ pub struct Surroundings {
     pub kubeconfig: Option<PathBuf>,
     /// The charts for which this is an upgrade.
     pub installed_charts: HashSet<ObjectId>,
+    pub memory: Memory,
+    pub facts: Facts,
 }
 
 pub struct Rendered {
     pub parts: Vec<Part>,
     pub images: Images,
+    pub params: Resolved,
+    /// What the user should know of how it was rendered.
+    pub notes: Vec<String>,
+}
+
+/// What each source is rendered from.
+pub(crate) struct Inputs<'a> {
+    pub(crate) project: &'a Project,
+    pub(crate) surroundings: &'a Surroundings,
+    pub(crate) images: &'a Images,
+    pub(crate) params: &'a Resolved,
+    pub(crate) expressions: Option<Arc<Evaluator>>,
 }
 
 /// The objects of one chart, or of all a module's other sources.
@@ -50,20 +66,56 @@ impl Project {
         surroundings: &Surroundings,
         on_output: &dyn Fn(&str, &str),
     ) -> Result<Rendered, Problems> {
+        let on_output = |hook: &str, output: &str| on_output(hook, &self.redactor.text(output));
+        self.render_unmasked(surroundings, &on_output).await.map_err(|mut problems| {
+            problems.iter_mut().for_each(|problem| self.redactor.problem(problem));
+            problems
+        })
+    }
+
+    /// The parameters' values, and what evaluates the expressions that use them.
+    pub async fn resolve_params(
+        &self,
+        surroundings: &Surroundings,
+    ) -> Result<(Resolved, Option<Arc<Evaluator>>), Problems> {
+        let context = Context {
+            purpose: Purpose::Deploy,
+            name: surroundings.name.as_deref().unwrap_or(crate::UNNAMED_RELEASE),
+            namespace: surroundings.namespace.as_deref().unwrap_or("default"),
+            memory: &surroundings.memory,
+            facts: &surroundings.facts,
+            loaded: &crate::load_urls(&self.params).await?,
+            redactor: &self.redactor,
+        };
+        let mut resolved = self.params.resolve(&context)?;
+        resolved.warnings.extend(self.params.marketplace.iter().flat_map(|app| app.warnings.clone()));
+        let evaluator = self.has_expressions.then(|| Arc::new(resolved.evaluator(&context)));
+        Ok((resolved, evaluator))
+    }
+
+    async fn render_unmasked(
+        &self,
+        surroundings: &Surroundings,
+        on_output: &dyn Fn(&str, &str),
+    ) -> Result<Rendered, Problems> {
+        let (params, expressions) = self.resolve_params(surroundings).await?;
         let environment = self.hook_environment(surroundings, surroundings.namespace.as_deref());
         for hook in self.modules.iter().flat_map(|module| &module.render_hooks.before) {
             on_output(hook.program(), &hook.run(&environment).await?);
         }
         let images = self.images.resolve().await;
-        let mut modules = gather(
-            join_all(self.modules.iter().map(|module| self.render_module(module, &images, surroundings))).await,
-        )?;
+        let inputs = Inputs { project: self, surroundings, images: &images, params: &params, expressions };
+        let mut modules =
+            gather(join_all(self.modules.iter().map(|module| self.render_module(module, &inputs))).await)?;
         for (module, parts) in self.modules.iter().zip(&mut modules) {
             run_after_hooks(module, parts, &environment, on_output).await?;
         }
         let mut parts = modules.into_iter().flatten().collect_vec();
         self.order(&mut parts, surroundings)?;
-        Ok(Rendered { parts, images })
+        let name = surroundings.name.as_deref().unwrap_or(crate::UNNAMED_RELEASE);
+        let app = self.params.marketplace.as_ref();
+        let notes = app.and_then(|_| crate::marketplace::assemble(&mut parts, name, &self.params, &surroundings.facts));
+        Ok(Rendered { parts, images, params, notes: notes.into_iter().collect() })
     }
 
     /// Skaffold's variables, and two of Berth's own.
@@ -91,12 +143,8 @@ impl Project {
         self.variables.clone().into_iter().chain(set).collect()
     }
 
-    async fn render_module(
-        &self,
-        module: &Module,
-        images: &Images,
-        surroundings: &Surroundings,
-    ) -> Result<Vec<Part>, Problems> {
+    async fn render_module(&self, module: &Module, inputs: &Inputs<'_>) -> Result<Vec<Part>, Problems> {
+        let Inputs { surroundings, images, .. } = inputs;
         let part = |namespace| Part {
             module: module.name.clone(),
             namespace,
@@ -104,11 +152,13 @@ impl Project {
             ..Part::default()
         };
         let (mut parts, mut problems) = (vec![part(module.default_namespace(surroundings))], Problems::new());
-        let readings = join_all(module.sources.iter().map(|source| source.render(self, images, surroundings))).await;
+        // Only a project of one module has parameters.
+        parts[0].objects.clone_from(&inputs.params.objects);
+        let readings = join_all(module.sources.iter().map(|source| source.render(inputs))).await;
         for (source, (objects, faults)) in module.sources.iter().zip(readings) {
             problems.extend(faults);
-            match source {
-                Source::Chart(chart) => {
+            match source.charts().first() {
+                Some(chart) => {
                     let (id, creates_namespace) = (chart.id(surroundings), chart.creates_namespace);
                     parts.push(Part {
                         chart: Some(id.clone()),
@@ -117,7 +167,7 @@ impl Project {
                         ..part(Some(id.namespace))
                     });
                 }
-                _ => parts[0].objects.extend(objects),
+                None => parts[0].objects.extend(objects),
             }
         }
         // A chart may define one hook twice, for different phases. A deploy checks across parts, with namespaces known.
@@ -171,7 +221,7 @@ async fn run_after_hooks(
         if !hook.with_change {
             continue;
         }
-        let (objects, problems) = sources::read(&output.stdout);
+        let (objects, problems) = sources::read(&output.stdout, None);
         if !problems.is_empty() {
             return Err(problems);
         }

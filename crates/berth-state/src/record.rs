@@ -6,6 +6,7 @@ use std::fmt;
 use berth_manifest::{Digest, ObjectId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::ReleaseId;
 
@@ -21,6 +22,9 @@ pub struct Head {
     pub earlier: Vec<Revision>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub charts: Vec<Chart>,
+    /// Generated values and other secrets, as `berth-params` writes them.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub params: Value,
     pub(crate) index: Vec<Digest>,
 }
 
@@ -133,7 +137,7 @@ pub struct Entry {
     pub is_hook: bool,
     /// Of a hook that runs when its chart is deleted, by which time the chart may be out of reach.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub body: Option<serde_json::Value>,
+    pub body: Option<Value>,
     /// Present for somebody else's object, of which the release has only set these fields.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<BTreeMap<String, BorrowedImage>>,

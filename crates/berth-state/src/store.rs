@@ -121,7 +121,7 @@ impl Store {
             .ok_or_else(|| self.damaged(&name, "does not hold what its name says".into()))
     }
 
-    fn damaged(&self, name: &str, problem: String) -> Error {
+    pub fn damaged(&self, name: &str, problem: String) -> Error {
         Error::Damaged { secret: format!("{}/{name}", self.namespace), problem }
     }
 

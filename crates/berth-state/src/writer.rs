@@ -5,7 +5,7 @@ use berth_cluster::{Partial, Write};
 use berth_manifest::{Digest, Object, ObjectId};
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::chunk::{self, BODIES_PER_CHUNK, Chunk, ENTRIES_PER_CHUNK};
 use crate::record::FORMAT;
@@ -26,6 +26,7 @@ pub struct Intent<'a> {
 pub struct Inventory {
     pub index: Vec<Entry>,
     pub charts: Vec<Chart>,
+    pub params: Value,
 }
 
 /// A revision whose intent has been recorded.
@@ -61,7 +62,15 @@ impl Writer {
         };
         let (release, earlier) =
             (store.release.clone(), previous.map(|previous| history(&previous.head)).unwrap_or_default());
-        let head = Head { format: FORMAT, release, latest, earlier, charts: inventory.charts, index: digests(&index) };
+        let head = Head {
+            format: FORMAT,
+            release,
+            latest,
+            earlier,
+            charts: inventory.charts,
+            params: inventory.params,
+            index: digests(&index),
+        };
         let stored = save(&store, previous, head, bodies.iter().chain(&index)).await?;
         Ok(Self { store, stored, superseded: Vec::new() })
     }
@@ -78,7 +87,7 @@ impl Writer {
     ///
     /// A deleted release forgets its history, which holds its Secrets' values. If it has kept nothing, nothing remains.
     pub async fn finish(mut self, outcome: Outcome, inventory: Inventory, secrets: Vec<ObjectId>) -> Result<(), Error> {
-        let is_empty = inventory.index.is_empty();
+        let is_empty = inventory.index.is_empty() && inventory.params.is_null();
         self.update(outcome, inventory).await?;
         let Self { store, stored, superseded } = &self;
         let mut unused: HashSet<_> = secrets.into_iter().map(|secret| secret.name).collect();
@@ -99,7 +108,12 @@ impl Writer {
 
     async fn update(&mut self, outcome: Outcome, inventory: Inventory) -> Result<(), Error> {
         let chunks = pack_index(&inventory.index)?;
-        let mut head = Head { charts: inventory.charts, index: digests(&chunks), ..self.stored.head.clone() };
+        let mut head = Head {
+            charts: inventory.charts,
+            params: inventory.params,
+            index: digests(&chunks),
+            ..self.stored.head.clone()
+        };
         head.latest.outcome = outcome;
         if outcome == Outcome::Deleted {
             head.earlier.clear();

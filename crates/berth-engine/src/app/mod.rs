@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use berth_cluster::{Address, Cluster, Lookup, Resource};
 use berth_manifest::kinds::{self, Definition};
 use berth_manifest::{Diagnostic, Digest, FieldPath, GroupKind, Object, ObjectId, ValueExt, find_duplicates};
+use berth_params::Resolved;
 use berth_project::{Images, Project, Rendered};
 use berth_state::{Entry, ReleaseId};
 use futures::future::try_join_all;
@@ -31,6 +32,7 @@ pub(crate) struct App {
     pub(crate) images: Images,
     /// The modules that the run is about, unless that is all of them.
     pub(crate) scope: Option<Vec<String>>,
+    pub(crate) params: Resolved,
     positions: HashMap<ObjectId, usize>,
 }
 
@@ -86,7 +88,7 @@ impl App {
         rendered: Rendered,
         remotes: Vec<RemoteObject>,
     ) -> Result<Self, Error> {
-        let mut app = Self { remotes, images: rendered.images, ..Self::empty(project) };
+        let mut app = Self { remotes, images: rendered.images, params: rendered.params, ..Self::empty(project) };
         let (mut objects, mut homes, mut namespaces) = (Vec::new(), Vec::new(), Vec::new());
         for (position, part) in rendered.parts.into_iter().enumerate() {
             let berth_project::Part { module, chart, namespace, creates_namespace, skips_waiting, after, objects: own } =

@@ -6,7 +6,7 @@ use berth_state::{Chart, Entry, Operation, Outcome, ReleaseId, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::autoscale::Autoscaled;
 use super::compare::Comparison;
@@ -60,11 +60,14 @@ pub(crate) async fn build(
     let removed = unwanted.into_iter().filter(is_removed).collect_vec();
 
     let last_outcome = stored.as_ref().map(|stored| stored.head.latest.outcome);
+    let remembered = stored.as_ref().map(|stored| stored.head.params.clone()).unwrap_or_default();
     let mut plan = Plan {
         operation,
         release: release.clone(),
         cluster: cluster.name().to_owned(),
         counts: Default::default(),
+        notes: app.params.entries.iter().filter_map(|entry| entry.news.clone()).collect(),
+        params: if app.params.memory.is_empty() { remembered.clone() } else { json!(app.params.memory) },
         stored,
         new_namespaces: Vec::new(),
         steps: Vec::with_capacity(app.objects.len()),
@@ -106,7 +109,7 @@ pub(crate) async fn build(
     if !problems.is_empty() {
         return Err(Error::Refused(problems));
     }
-    plan.record_is_stale |= record_differs(&plan, &index, &recorded_charts);
+    plan.record_is_stale |= record_differs(&plan, &index, &recorded_charts) || plan.params != remembered;
     redact(engine, &mut plan).await?;
     Ok(plan)
 }

@@ -150,7 +150,7 @@ pub(super) async fn check(
     let check = async |desired: &app::Desired| {
         let id = desired.id();
         let owner = live.get(id).and_then(|live| Owner::barring_write(&live.metadata, &plan.release, index.get(id)));
-        if let Some(owner) = owner.filter(|_| !engine.options.adopt) {
+        if let Some(owner) = owner.filter(|owner| !engine.options.adopts(owner)) {
             return Ok(owner.refusal(&desired.object).into());
         }
         let namespace = if absent_namespaces.contains(&id.namespace) { "default" } else { &id.namespace };

@@ -90,7 +90,7 @@ impl Comparison<'_> {
         step.is_taken_over = !is_same || recorded.is_some_and(|recorded| recorded.derived);
 
         match Owner::barring_write(live, self.engine.store.release(), recorded) {
-            Some(owner) if self.engine.options.adopt => {
+            Some(owner) if self.engine.options.adopts(&owner) => {
                 step.change.reason = Some(format!("adopted from {owner}"));
                 step.is_taken_over = true;
             }

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use berth_manifest::{ObjectId, ValueExt, kinds};
+use berth_manifest::{MASK, ObjectId, Redactor, ValueExt, kinds};
 use berth_state::{NAME_LABEL, NAMESPACE_LABEL};
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::annotations::LAST_APPLIED;
-use crate::redact::{MASK, Redactor};
 
 /// One field that is added (no `before`), removed (no `after`) or changed.
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -21,6 +21,7 @@ use berth_state::{Chart, Counts, Entry, Operation, ReleaseId, Stored};
 pub(crate) use build::build;
 pub use diff::FieldChange;
 use serde::Serialize;
+use serde_json::Value;
 
 use self::borrowed::Borrowing;
 use self::charts::ChartRun;
@@ -80,6 +81,12 @@ pub struct Plan {
     pub release: ReleaseId,
     pub cluster: String,
     pub counts: Counts,
+    /// What is generated, rotated or renewed, and what is unverified of the app as a whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// What the release is to remember of its parameters.
+    #[serde(skip)]
+    pub(crate) params: Value,
     #[serde(skip)]
     pub(crate) stored: Option<Stored>,
     /// Namespaces that are not in the manifests, created because the user asked.

@@ -17,7 +17,7 @@ pub(crate) use self::lookup::is_echo;
 use crate::app::{App, Desired};
 use crate::plan::Step;
 use crate::plan::dry_run::{Prober, Reply};
-use crate::{Action, Engine, Error, Event, Plan};
+use crate::{Action, Engine, Error, Event, Plan, marketplace};
 
 pub(crate) struct Preflight<'a> {
     engine: &'a Engine,
@@ -93,14 +93,19 @@ impl<'a> Preflight<'a> {
             None => rights::to_record(engine).await?,
         };
         let (answers, deploy) = (std::mem::take(&mut self.answers), self.describe(plan));
-        let (report, denied) = try_join!(
+        let app = self.project.params.marketplace.as_ref().filter(|_| writes && plan.operation == Operation::Deploy);
+        let (report, denied, constraints) = try_join!(
             berth_policy::judge(&deploy, &self.project.policy, &self.lookup, answers).err_into(),
             rights::to_write(engine, &self.lookup.prober, self.app, plan),
+            marketplace::check_constraints(engine, app),
         )?;
+        problems.extend(constraints.refusals);
+        constraints.warnings.iter().for_each(|warning| engine.emit(Event::Warning(warning)));
+        plan.notes.extend(constraints.unverified.iter().map(|what| format!("unverified: {what}")));
         problems.extend(denied);
         plan.prerequisites = report.prerequisites.iter().filter_map(|id| self.app.position(id)).collect();
         for mut verdict in report.verdicts {
-            engine.redactor.verdict(&mut verdict);
+            verdict.redact(&engine.redactor);
             match verdict.severity {
                 Severity::Error => problems.push(verdict.diagnostic),
                 Severity::Warning => engine.emit(Event::Warning(&verdict.diagnostic)),

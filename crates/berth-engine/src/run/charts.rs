@@ -124,7 +124,7 @@ impl Run<'_> {
 
     fn other_owner(&self, desired: &Desired, live: &Metadata) -> Option<Owner> {
         Owner::barring_write(live, &self.plan.release, self.index.borrow().get(desired.id()))
-            .filter(|_| !self.engine.options.adopt)
+            .filter(|owner| !self.engine.options.adopts(owner))
     }
 
     async fn delete_hook(&self, desired: &Desired) -> Result<(), Error> {

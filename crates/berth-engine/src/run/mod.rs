@@ -11,17 +11,18 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 pub(crate) use apply::has_former_owners;
-use berth_cluster::Cluster;
-use berth_manifest::{Diagnostic, ObjectId};
+use berth_cluster::{Cluster, OptionalExt};
+use berth_manifest::{Diagnostic, ObjectId, kinds};
 use berth_project::Project;
 use berth_state::{Chart, Entry, Intent, Inventory, Lock, Operation, Outcome, Writer};
 use futures::future::try_join_all;
 use itertools::Itertools;
+use serde_json::json;
 use tokio::sync::{Mutex, watch};
 
 use crate::app::App;
 use crate::wait::Waiter;
-use crate::{Engine, Error, Event, Plan, Summary};
+use crate::{Action, Engine, Error, Event, Plan, Summary};
 
 /// Twice what the connection has in flight, so that it never idles and few bodies are held in memory.
 pub(crate) const MAX_WRITES_UNDER_WAY: usize = 128;
@@ -128,7 +129,25 @@ impl<'a> Run<'a> {
     }
 
     fn inventory(&self) -> Inventory {
-        Inventory { index: self.index.borrow().values().cloned().collect(), charts: self.charts.borrow().clone() }
+        Inventory {
+            index: self.index.borrow().values().cloned().collect(),
+            charts: self.charts.borrow().clone(),
+            params: self.plan.params.clone(),
+        }
+    }
+
+    /// Passwords outlive a delete for as long as anything may, since it may be what they open.
+    fn forgets_params(&self, outcome: Outcome) -> bool {
+        let was_deleted =
+            self.plan.stored.as_ref().is_some_and(|stored| stored.head.latest.outcome == Outcome::Deleted);
+        let keeps = |kinds: &[_]| {
+            self.plan
+                .changes()
+                .any(|change| change.action == Action::Keep && kinds.contains(&change.object.group_kind()))
+        };
+        let has_data = keeps(&[kinds::CLAIM, kinds::VOLUME, kinds::STATEFUL_SET])
+            || self.index.borrow().values().any(|entry| entry.kept);
+        outcome == Outcome::Deleted && !has_data && (self.engine.options.delete_data || !was_deleted)
     }
 
     async fn record_around_work(&self, project: &Project, lock: &Lock, success: Outcome) -> Result<u64, Error> {
@@ -141,15 +160,21 @@ impl<'a> Run<'a> {
         *self.writer.lock().await = Some(writer);
         self.engine.emit(Event::Started { revision, writes: plan.counts.writes() });
 
+        self.set_phase(project, "Pending").await;
         let (result, secrets) = tokio::join!(self.bounded(self.work(project)), self.engine.store.secrets());
+        self.set_phase(project, if result.is_ok() { "Success" } else { "Failed" }).await;
         let outcome = match &result {
             Ok(()) => success,
             Err(Error::Interrupted) => Outcome::Interrupted,
             Err(_) => Outcome::Failed,
         };
         let Some(writer) = self.writer.lock().await.take() else { return result.map(|()| revision) };
+        let mut inventory = self.inventory();
+        if self.forgets_params(outcome) {
+            inventory.params.take();
+        }
         // Chunks that could not be listed are collected by the next run.
-        let Err(error) = writer.finish(outcome, self.inventory(), secrets.unwrap_or_default()).await else {
+        let Err(error) = writer.finish(outcome, inventory, secrets.unwrap_or_default()).await else {
             return result.map(|()| revision);
         };
         let mut problems = result.err().map(Error::into_diagnostics).unwrap_or_default();
@@ -158,6 +183,20 @@ impl<'a> Run<'a> {
                 .hint("run the command again"),
         );
         Err(Error::Failed(problems))
+    }
+
+    /// Tells Marketplace's console how the deploy is going.
+    async fn set_phase(&self, project: &Project, phase: &str) {
+        let applications = self.app.objects.iter().filter(|desired| desired.id().is(kinds::APPLICATION));
+        for desired in applications.filter(|_| project.params.marketplace.is_some()) {
+            let patch = json!({"spec": {"assemblyPhase": phase}});
+            if let Err(error) = self.cluster.merge_aside(desired.address(), &patch).await.optional() {
+                self.engine.emit(Event::Warning(&Diagnostic::new(format!(
+                    "cannot set the phase of {}: {error}",
+                    desired.id()
+                ))));
+            }
+        }
     }
 
     async fn work(&self, project: &Project) -> Result<(), Error> {

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub(crate) use self::positions::Positions;
 pub use self::write::{WriteError, objects_to_string, to_string};
+use crate::source::Document;
 use crate::{Diagnostic, FieldPath, Origin, Source};
 
 /// Below this size, starting threads costs more than it saves.
@@ -31,6 +32,17 @@ pub fn load_all(source: &Arc<Source>) -> Vec<Result<(Value, Origin), Vec<Diagnos
     } else {
         documents.into_par_iter().filter_map(load).collect()
     }
+}
+
+/// The one document of a file of settings, or null if it has none.
+pub fn load_one(source: &Arc<Source>) -> Result<(Value, Origin), Vec<Diagnostic>> {
+    let mut documents = load_all(source).into_iter().collect::<Result<Vec<_>, _>>()?;
+    if let Some((_, second)) = documents.get(1) {
+        let problem = Diagnostic::new(format!("{} must have one document, not {}", source.name(), documents.len()));
+        return Err(problem.at(second.place(&FieldPath::root())).into());
+    }
+    let empty = || Origin { document: Arc::new(Document::new(source.clone(), 0..0, 1)), path: FieldPath::root() };
+    Ok(documents.pop().unwrap_or_else(|| (Value::Null, empty())))
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! ValidatingAdmissionPolicy: CEL expressions, run for each policy, binding and parameter object that match.
 
 use berth_manifest::{Diagnostic, FieldPath, GroupKind, ObjectId, ValueExt, kinds, labels};
+use berth_schema::{Fault, Scope};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::matching::{matches, operation};
-use crate::cel::{Fault, Scope};
 use crate::finding::Finding;
 use crate::review::{Author, Review};
 use crate::world::{Known, Unknown, World, name_of};
@@ -154,7 +154,7 @@ impl<'a> Bound<'a> {
     fn evaluate(&self, review: &Review<'_>, params: &Value) -> Known<Vec<String>> {
         let policy = &self.policy["spec"];
         let text = policy.to_string();
-        let mut scope = Scope::new(review.world.programs());
+        let mut scope = Scope::default();
         scope.bind("object", &review.object);
         scope.bind("oldObject", review.old.unwrap_or(&Value::Null));
         scope.bind("params", params);
@@ -172,6 +172,7 @@ impl<'a> Bound<'a> {
             Fault::NoSuchKey(key) if review.is_defaulted => {
                 Ok(self.on_error(format!("expression '{}' resulted in error: no such key: {key}", expression.trim())))
             }
+            Fault::NoSuchKey(key) => Err(Unknown(format!("it reads the field `{key}`, which the server may fill in"))),
             fault => Err(Unknown(fault.to_string())),
         };
         let conditions = policy["matchConditions"].items().iter().map(|condition| condition["expression"].text());

@@ -126,10 +126,8 @@ pub(crate) fn storage_class_of(claim: &Value) -> Option<&str> {
     by_annotation.or(claim["spec"]["storageClassName"].as_str())
 }
 
-pub(super) fn set_storage_class(review: &mut Review<'_>) -> Known<()> {
-    if !review.creates(kinds::CLAIM) || storage_class_of(&review.object).is_some() {
-        return Ok(());
-    }
+/// The class that a claim gets if it names none, of classes in the order of their names.
+pub fn default_storage_class<'a>(classes: impl IntoIterator<Item = &'a Value>) -> Option<&'a Value> {
     let is_default = |class: &&Value| {
         let annotations = &class["metadata"]["annotations"];
         ["storageclass.kubernetes.io", "storageclass.beta.kubernetes.io"]
@@ -141,7 +139,14 @@ pub(super) fn set_storage_class(review: &mut Review<'_>) -> Known<()> {
         let created = class["metadata"]["creationTimestamp"].text().parse().unwrap_or(jiff::Timestamp::MAX);
         std::cmp::Reverse(created)
     };
-    if let Some(class) = review.world.list(kinds::STORAGE_CLASS, "")?.into_iter().filter(is_default).min_by_key(age) {
+    classes.into_iter().filter(is_default).min_by_key(age)
+}
+
+pub(super) fn set_storage_class(review: &mut Review<'_>) -> Known<()> {
+    if !review.creates(kinds::CLAIM) || storage_class_of(&review.object).is_some() {
+        return Ok(());
+    }
+    if let Some(class) = default_storage_class(review.world.list(kinds::STORAGE_CLASS, "")?) {
         review.object.to_mut().set_at(&["spec", "storageClassName"], name_of(class));
     }
     Ok(())

@@ -162,7 +162,7 @@ impl Converter<'_> {
     fn manifests(&mut self, path: &FieldPath, texts: &[String]) {
         if !texts.is_empty() {
             let locations = self.locations(path, texts);
-            self.module.sources.push(Source::Manifests { locations, has_expressions: false });
+            self.module.sources.push(Source::Manifests(locations));
         }
     }
 

@@ -15,11 +15,20 @@ const PARALLEL_DOWNLOADS: usize = 16;
 
 /// The URL names one object, a folder or a glob.
 pub(super) async fn download(url: &str) -> Result<Vec<Arc<Source>>, Diagnostic> {
+    fetch(url, false).await
+}
+
+/// The object of that name, whatever its extension.
+pub(crate) async fn download_one(url: &str) -> Result<Arc<Source>, Diagnostic> {
+    fetch(url, true).await?.pop().ok_or_else(|| Diagnostic::new(format!("cannot read {url}")))
+}
+
+async fn fetch(url: &str, is_one: bool) -> Result<Vec<Arc<Source>>, Diagnostic> {
     let failure = |reason: String| Diagnostic::new(format!("cannot read {url}: {reason}"));
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
     let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
     let store = connect(scheme, bucket).map_err(|error| failure(error.to_string()))?;
-    let keys = find(store.as_ref(), key).await.map_err(failure)?;
+    let keys = find(store.as_ref(), key, is_one).await.map_err(failure)?;
     if keys.is_empty() {
         return Err(Diagnostic::new(format!("{url} has no .yaml, .yml or .json file")));
     }
@@ -42,14 +51,14 @@ fn connect(scheme: &str, bucket: &str) -> object_store::Result<Box<dyn ObjectSto
     })
 }
 
-async fn find(store: &dyn ObjectStore, key: &str) -> Result<Vec<Path>, String> {
+async fn find(store: &dyn ObjectStore, key: &str, is_one: bool) -> Result<Vec<Path>, String> {
     let parse = |key: &str| Path::parse(key).map_err(|error| error.to_string());
     let (folder, pattern) = match key.find(GLOB_CHARACTERS) {
         Some(at) => (
             key[..at].rsplit_once('/').unwrap_or_default().0,
             Some(glob::Pattern::new(key).map_err(|error| error.to_string())?),
         ),
-        None if is_manifest(key.as_ref()) => return Ok(vec![parse(key)?]),
+        None if is_one || is_manifest(key.as_ref()) => return Ok(vec![parse(key)?]),
         None => (key, None),
     };
     let listed: Vec<_> = store

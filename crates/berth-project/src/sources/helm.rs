@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use berth_manifest::{Diagnostic, Image, Object, ObjectId, Source, ValueExt, kinds, yaml};
+use berth_manifest::{Diagnostic, Image, Object, ObjectId, Origin, Source, ValueExt, kinds, yaml};
 use serde_json::{Map, Value};
 use tokio::process::Command;
 use walkdir::WalkDir;
 
 use super::{Location, url};
 use crate::project::DefaultNamespace;
+use crate::render::Inputs;
 use crate::skaffold::Templates;
 use crate::values::{self, ImagePart, Setting};
 use crate::{Images, Problems, Project, Surroundings, gather, process};
@@ -30,6 +31,8 @@ pub(crate) struct Chart {
     // In rising order of precedence. The last two are the command line's.
     pub(crate) values_files: Vec<Location>,
     pub(crate) values: Map<String, Value>,
+    /// Present if they may hold expressions.
+    pub(crate) values_origin: Option<Origin>,
     pub(crate) settings: Vec<(String, Setting)>,
     pub(crate) last_values_files: Vec<Location>,
     pub(crate) last_settings: Vec<(String, Setting)>,
@@ -53,12 +56,7 @@ impl Chart {
     }
 
     /// One text for each template that gave anything.
-    pub(super) async fn template(
-        &self,
-        project: &Project,
-        images: &Images,
-        surroundings: &Surroundings,
-    ) -> Result<Vec<Arc<Source>>, Problems> {
+    pub(super) async fn template(&self, inputs: &Inputs<'_>) -> Result<Vec<Arc<Source>>, Problems> {
         let location = &self.location;
         let has_login = |text: &&String| reqwest::Url::parse(text).is_ok_and(|url| url.password().is_some());
         if let Some(url) = [location].into_iter().chain(&self.repo).find(has_login).and_then(|text| text.parse().ok()) {
@@ -69,13 +67,13 @@ impl Chart {
             return Err(problem.hint("log in with `helm repo add` or `helm registry login` instead").into());
         }
         let program = process::find("helm", &format!("the chart {location}"), "https://helm.sh/docs/intro/install")?;
-        let values = self.values(project, images).await?;
+        let values = self.values(inputs).await?;
         // Values and output hold secrets, so no one else may enter this folder.
         let private =
             tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir();
         let private = private.map_err(|error| Diagnostic::new(format!("cannot make a temporary folder: {error}")))?;
 
-        let mut command = self.command(&program, private.path(), surroundings, &values);
+        let mut command = self.command(&program, private.path(), inputs.surroundings, &values);
         // Helm reads JSON as YAML, which does not allow every character that JSON does.
         let input = yaml::to_string(&values)
             .map_err(|error| Diagnostic::new(format!("cannot write the values of {location}: {error}")))?;
@@ -143,16 +141,31 @@ impl Chart {
         })
     }
 
-    async fn values(&self, project: &Project, images: &Images) -> Result<Value, Problems> {
+    async fn values(&self, inputs: &Inputs<'_>) -> Result<Value, Problems> {
+        let Inputs { project, images, .. } = inputs;
+        let expand = |value: &mut Value, origin: &Origin| {
+            let problems =
+                inputs.expressions.iter().flat_map(|evaluator| evaluator.expand(value, origin)).collect::<Problems>();
+            if problems.is_empty() { Ok(()) } else { Err(problems) }
+        };
+        let mut inline = Value::Object(self.values.clone());
+        self.values_origin.iter().try_for_each(|origin| expand(&mut inline, origin))?;
+        for (name, value) in inputs.params.values.iter().filter(|_| project.params.marketplace.is_some()) {
+            values::set(&mut inline, name, value.clone())?;
+        }
         let mut values = Map::new();
         let layers = [
-            (&self.values_files, Some(&self.values), &self.settings),
+            (&self.values_files, inline.as_object(), &self.settings),
             (&self.last_values_files, None, &self.last_settings),
         ];
         for (files, inline, settings) in layers {
             for file in files {
                 for text in file.read().await? {
-                    for (document, _) in gather(yaml::load_all(&text.by_helms_rules()))? {
+                    for (mut document, origin) in gather(yaml::load_all(&text.by_helms_rules()))? {
+                        // Only the project's own files, and not the command line's.
+                        if inline.is_some() && matches!(file, Location::Path(_)) {
+                            expand(&mut document, &origin)?;
+                        }
                         let Value::Object(map) = document else {
                             return Err(Diagnostic::new(format!("{} must be a mapping of values", text.name())).into());
                         };

@@ -32,6 +32,10 @@ impl Kustomization {
         Self { target: if is_remote { target.to_owned() } else { local.to_string_lossy().into_owned() }, arguments }
     }
 
+    pub(super) fn is_local(&self) -> bool {
+        Path::new(&self.target).exists()
+    }
+
     pub(super) async fn build(&self) -> Result<Arc<Source>, Diagnostic> {
         let target = &self.target;
         let program = process::find("kustomize", &format!("the kustomization {target}"), "https://kustomize.io")?;

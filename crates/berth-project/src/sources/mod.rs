@@ -5,28 +5,32 @@ mod cache;
 mod files;
 mod helm;
 mod kustomize;
+mod substitute;
 mod url;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use berth_manifest::{Diagnostic, Object, Source as Text, read_objects};
+use berth_manifest::{Diagnostic, Object, Source as Text, read_edited_objects};
+use berth_refs::{Evaluator, may_have_expressions};
+pub(crate) use bucket::download_one;
 use futures::future::join_all;
 pub(crate) use helm::Chart;
 use itertools::Itertools;
 pub(crate) use kustomize::{KUSTOMIZATION_FILES, Kustomization};
 use rayon::prelude::*;
 
-use crate::{Images, Problems, Project, STDIN, Surroundings, config, gather};
+use crate::render::Inputs;
+use crate::{Problems, STDIN, gather};
 
 pub(crate) enum Source {
-    /// With `has_expressions`, `${{` has a meaning in the local files.
-    Manifests {
-        locations: Vec<Location>,
-        has_expressions: bool,
-    },
+    Manifests(Vec<Location>),
     Kustomization(Kustomization),
     Chart(Box<Chart>),
+    /// A Marketplace app's manifests.
+    Substituted(Vec<PathBuf>),
+    /// A Marketplace app's charts, which all get its values.
+    AppCharts(Vec<Chart>),
 }
 
 #[derive(Clone)]
@@ -69,24 +73,39 @@ pub(crate) fn open(file: &Path) -> Result<Arc<Text>, Diagnostic> {
 /// The objects that could be read, and what was wrong with the rest.
 pub(crate) type Reading = (Vec<Object>, Problems);
 
+/// Present where `${{` has a meaning.
+type Expressions = Option<Arc<Evaluator>>;
+
 impl Source {
-    pub(crate) async fn render(&self, project: &Project, images: &Images, surroundings: &Surroundings) -> Reading {
-        let texts = match self {
-            Self::Manifests { locations, has_expressions } => return read_manifests(locations, *has_expressions).await,
-            Self::Kustomization(kustomization) => {
-                kustomization.build().await.map(|text| vec![text]).map_err(Problems::from)
-            }
-            Self::Chart(chart) => chart.template(project, images, surroundings).await,
-        };
-        let (mut objects, problems) = parse(texts).await;
-        if matches!(self, Self::Chart(_)) {
-            objects.retain(|object| !helm::is_test(object));
+    pub(crate) fn charts(&self) -> &[Chart] {
+        match self {
+            Self::Chart(chart) => std::slice::from_ref(chart),
+            Self::AppCharts(charts) => charts,
+            _ => &[],
         }
-        (objects, problems)
+    }
+
+    pub(crate) async fn render(&self, inputs: &Inputs<'_>) -> Reading {
+        match self {
+            Self::Manifests(locations) => read_manifests(locations, inputs.expressions.clone()).await,
+            Self::Substituted(files) => {
+                combine(files.iter().map(|file| substitute::read(file, &inputs.params.values)).collect())
+            }
+            Self::Kustomization(kustomization) => {
+                let built = kustomization.build().await.map(|text| vec![text]).map_err(Problems::from);
+                parse(built, inputs.expressions.clone().filter(|_| kustomization.is_local())).await
+            }
+            Self::Chart(_) | Self::AppCharts(_) => {
+                let texts = gather(join_all(self.charts().iter().map(|chart| chart.template(inputs))).await);
+                let (mut objects, problems) = parse(texts.map(|texts| texts.concat()), None).await;
+                objects.retain(|object| !helm::is_test(object));
+                (objects, problems)
+            }
+        }
     }
 }
 
-async fn read_manifests(locations: &[Location], has_expressions: bool) -> Reading {
+async fn read_manifests(locations: &[Location], expressions: Expressions) -> Reading {
     let paths = locations
         .iter()
         .filter_map(|location| if let Location::Path(path) = location { Some(path.clone()) } else { None })
@@ -94,26 +113,18 @@ async fn read_manifests(locations: &[Location], has_expressions: bool) -> Readin
     let local = off_thread(move || {
         let mut problems = Problems::new();
         let files = files::expand(&paths, &mut problems);
-        let (objects, faults) = combine(files.par_iter().map(|file| read_file(file, has_expressions)).collect());
+        let (objects, faults) = combine(files.par_iter().map(|file| read_file(file, expressions.as_deref())).collect());
         (objects, [problems, faults].concat())
     });
     let remote = async {
-        parse(gather(join_all(locations.iter().map(Location::download)).await).map(|texts| texts.concat())).await
+        parse(gather(join_all(locations.iter().map(Location::download)).await).map(|texts| texts.concat()), None).await
     };
     combine(<[_; 2]>::from(tokio::join!(local, remote)).into())
 }
 
-fn read_file(file: &Path, has_expressions: bool) -> Reading {
-    let text = match open(file) {
-        Ok(text) => text,
-        Err(problem) => return (Vec::new(), problem.into()),
-    };
-    let (mut objects, mut problems) = read(&text);
-    for object in objects.iter_mut().filter(|_| has_expressions).take_while(|_| text.text().contains("${{")) {
-        if let Some(origin) = object.origin().cloned() {
-            config::unescape(object.body_mut(), &origin, &mut problems);
-        }
-    }
+fn read_file(file: &Path, expressions: Option<&Evaluator>) -> Reading {
+    let (objects, mut problems) =
+        open(file).map_or_else(|problem| (Vec::new(), problem.into()), |text| read(&text, expressions));
     if KUSTOMIZATION_FILES.iter().chain(&["Chart.yaml"]).any(|name| file.ends_with(name)) {
         problems.iter_mut().for_each(|problem| {
             problem.hint = Some("this file is not a manifest; name its own folder to have it rendered".into())
@@ -122,15 +133,20 @@ fn read_file(file: &Path, has_expressions: bool) -> Reading {
     (objects, problems)
 }
 
-pub(crate) fn read(text: &Arc<Text>) -> Reading {
-    let mut problems = Problems::new();
-    (read_objects(text, &mut problems), problems)
+pub(crate) fn read(text: &Arc<Text>, expressions: Option<&Evaluator>) -> Reading {
+    let (mut problems, expressions) = (Problems::new(), expressions.filter(|_| may_have_expressions(text.text())));
+    let expand = |document: &mut _, origin: &_| {
+        expressions.map(|evaluator| evaluator.expand(document, origin)).unwrap_or_default()
+    };
+    (read_edited_objects(text, &mut problems, expand), problems)
 }
 
-async fn parse(texts: Result<Vec<Arc<Text>>, Problems>) -> Reading {
+async fn parse(texts: Result<Vec<Arc<Text>>, Problems>, expressions: Expressions) -> Reading {
     match texts {
         Ok(texts) if texts.is_empty() => Reading::default(),
-        Ok(texts) => off_thread(move || combine(texts.par_iter().map(read).collect())).await,
+        Ok(texts) => {
+            off_thread(move || combine(texts.par_iter().map(|text| read(text, expressions.as_deref())).collect())).await
+        }
         Err(problems) => (Vec::new(), problems),
     }
 }

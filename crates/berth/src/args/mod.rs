@@ -1,4 +1,5 @@
 mod connection;
+mod marketplace;
 mod policy;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use clap::{Args, Parser, Subcommand};
 use humantime::parse_duration;
 
 pub(crate) use self::connection::Connection;
+pub(crate) use self::marketplace::{Deployer, Expand, Provision, Schema};
 pub(crate) use self::policy::{ApiserverFlags, Check, Format, Manifests, Policy, Serve};
 
 /// Deploys applications to Kubernetes
@@ -45,6 +47,15 @@ pub(crate) enum Command {
     /// List releases
     #[command(after_help = "Example:\n  berth list --all-namespaces")]
     List(List),
+    /// List the app's parameters, with their values and where those are from
+    #[command(after_help = "Example:\n  berth params --target prod --reveal")]
+    Params(Params),
+    /// Print the objects that install a Marketplace app through a deployer Job
+    Provision(Provision),
+    /// Fill in a Marketplace app's values
+    Expand(Expand),
+    /// Install the Marketplace app in /data, as the entrypoint of its deployer image
+    Deployer(Deployer),
     /// Enforce a policy in a cluster
     #[command(subcommand)]
     Policy(Policy),
@@ -90,6 +101,22 @@ pub(crate) struct Render {
     /// Write to this file, which only its owner can read
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     pub(crate) output: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Args)]
+pub(crate) struct Params {
+    #[command(flatten)]
+    pub(crate) selection: Selection,
+    #[command(flatten)]
+    pub(crate) supply: Supply,
+    /// Show secret values too
+    #[arg(long)]
+    pub(crate) reveal: bool,
+    /// Never connect, and so show no generated value
+    #[arg(long)]
+    pub(crate) offline: bool,
     #[command(flatten)]
     pub(crate) release: Release,
 }
@@ -164,7 +191,7 @@ pub(crate) struct SandboxSettings {
 
 #[derive(Args)]
 pub(crate) struct Selection {
-    /// A project, a kustomization, a chart, or manifest files, folders, globs and URLs; - is standard input
+    /// A project, a kustomization, a chart, a Marketplace app, or manifest files, folders, globs and URLs; - is standard input
     /// [default: berth.yaml, else skaffold.yaml]
     #[arg(value_name = "PATH")]
     pub(crate) paths: Vec<PathBuf>,
@@ -187,6 +214,31 @@ pub(crate) struct Selection {
     /// Only these modules and those they require; the others are left as they are
     #[arg(short, long, value_name = "NAME", value_delimiter = ',', help_heading = "Skaffold")]
     pub(crate) module: Vec<String>,
+    /// Read values for the parameters, or without any for the charts
+    #[arg(long, value_name = "FILE", help_heading = "Values")]
+    pub(crate) values: Vec<PathBuf>,
+    /// Set one value; other users can see it, so give a secret by file or variable
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Values")]
+    pub(crate) set: Vec<String>,
+    /// Set one value from a file
+    #[arg(long, value_name = "KEY=FILE", help_heading = "Values")]
+    pub(crate) set_file: Vec<String>,
+    /// Set one value from an environment variable
+    #[arg(long, value_name = "KEY=VARIABLE", help_heading = "Values")]
+    pub(crate) set_env: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Supply {
+    /// The repository that a Marketplace app's images are in
+    #[arg(long, value_name = "REGISTRY/PATH", help_heading = "Provisioning")]
+    pub(crate) image_repo: Option<String>,
+    /// Give provisioned accounts this pull secret
+    #[arg(long, value_name = "NAME", help_heading = "Provisioning")]
+    pub(crate) image_pull_secret: Option<String>,
+    /// The provisioner or CSI driver of provisioned storage classes [default: the default class's]
+    #[arg(long, value_name = "NAME", help_heading = "Provisioning")]
+    pub(crate) storage_provisioner: Option<String>,
 }
 
 #[derive(Args)]
@@ -206,12 +258,8 @@ pub(crate) struct Input {
     /// Add a label to every object, though not to pod templates
     #[arg(short, long, value_name = "KEY[=VALUE]", value_delimiter = ',', help_heading = "Values")]
     pub(crate) label: Vec<String>,
-    /// Set a value of the charts
-    #[arg(long, value_name = "KEY=VALUE", help_heading = "Values")]
-    pub(crate) set: Vec<String>,
-    /// Read values for the charts
-    #[arg(long, value_name = "FILE", help_heading = "Values")]
-    pub(crate) values: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) supply: Supply,
     /// Where the images' digests come from
     #[arg(long, value_name = "SOURCE", default_value = "tag", help_heading = "Values")]
     pub(crate) digest_source: DigestSource,
@@ -239,7 +287,7 @@ pub(crate) enum DigestSource {
     None,
 }
 
-#[derive(Args)]
+#[derive(Args, Default, Clone)]
 pub(crate) struct Release {
     /// The release's name [default: that in berth.yaml]
     #[arg(long, env = "BERTH_NAME", help_heading = "Release")]
@@ -268,6 +316,9 @@ pub(crate) struct Planning {
     /// Skip the checks of new objects, pods, quotas, rights and the project's policy
     #[arg(long)]
     pub(crate) no_preflight: bool,
+    /// Generate this password or certificate anew
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Provisioning")]
+    pub(crate) rotate: Vec<String>,
     /// Hold the pods to this policy instead of the project's
     #[arg(long, value_name = "FILE", conflicts_with = "no_preflight", help_heading = "Values")]
     pub(crate) policy: Option<PathBuf>,

@@ -2,19 +2,20 @@ use std::path::PathBuf;
 
 use berth_manifest::{Object, Source, read_objects};
 use berth_policy::Severity;
-use berth_project::Command;
+use berth_project::{Command, Request};
 
-use super::project::{self, Destination};
+use super::project;
 use crate::args;
 use crate::failure::{Exit, Failure};
 use crate::output::Printer;
 
 pub(super) async fn check(args: args::Check, printer: &Printer) -> Result<Exit, Failure> {
-    let destination = Destination { namespace: args.namespace, connection: Default::default() };
-    let project = project::load(args.input, Command::Render, args.policy, destination)?;
+    let release = args::Release { name: args.name, namespace: args.namespace, ..Default::default() };
+    let project =
+        project::load(&Request { policy: args.policy, ..project::request(args.input, Command::Render, &release) })?;
     let state = read_state(&args.cluster_state)?;
     let rendered =
-        super::render::render_offline(&project, args.name.or(project.name.clone()), Default::default(), printer)
+        super::render::render_offline(&project, release.name.or(project.name.clone()), Default::default(), printer)
             .await?;
     let checked = berth_engine::check(&project, rendered, state).await?;
     printer.checked(&checked, args.format, args.output.as_deref())?;

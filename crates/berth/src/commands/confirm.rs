@@ -3,6 +3,7 @@ use std::io::{BufRead, BufReader, IsTerminal};
 
 use berth_engine::Plan;
 use berth_manifest::Diagnostic;
+use berth_params::Param;
 use berth_state::Operation;
 
 use crate::failure::Failure;
@@ -36,4 +37,15 @@ impl Consent {
         let answer = tokio::task::spawn_blocking(|| BufReader::new(terminal).lines().next()).await;
         matches!(answer, Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
     }
+}
+
+/// Asks for a parameter's value, if there is a terminal. An empty answer gives up.
+pub(super) fn ask_for(param: &Param, fault: Option<&str>) -> Option<String> {
+    let terminal =
+        Some(console::Term::stderr()).filter(|terminal| terminal.is_term() && std::io::stdin().is_terminal())?;
+    let lead = fault.unwrap_or(param.description.trim()).replace(char::is_control, " ");
+    terminal.write_str(&format!("{lead}{}{}: ", if lead.is_empty() { "" } else { "\n" }, param.name)).ok()?;
+    let answer =
+        if param.is_secret { terminal.read_secure_line().ok()? } else { std::io::stdin().lines().next()?.ok()? };
+    Some(answer).filter(|answer| !answer.is_empty())
 }

@@ -1,5 +1,7 @@
 mod check;
 mod confirm;
+mod marketplace;
+mod params;
 mod policy;
 mod project;
 mod release;
@@ -20,6 +22,10 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
         Command::Render(args) => render::render(args, printer).await?,
         Command::Check(args) => return check::check(args, printer).await,
         Command::Policy(command) => policy::run(command, printer).await?,
+        Command::Params(args) => params::list(args, printer).await?,
+        Command::Provision(args) => marketplace::provision(args, printer).await?,
+        Command::Expand(args) => marketplace::expand(args, printer)?,
+        Command::Deployer(args) => marketplace::deploy(args, printer).await?,
         Command::Delete(args) => release::delete(args, printer).await?,
         Command::Status(args) => release::status(args, printer).await?,
         Command::List(args) => release::list(args, printer).await?,

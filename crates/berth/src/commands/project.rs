@@ -1,31 +1,23 @@
 //! Turns flags into a project.
 
-use std::path::PathBuf;
-
 use berth_cluster::ConnectOptions;
-use berth_project::{Command, DigestSource, ImageFlags, Project, Request};
+use berth_params::Settings;
+use berth_project::{Command, DigestSource, ImageFlags, Project, Request, ValueFlags};
 
-use crate::args::{self, Connection, Input, Release, Selection};
+use crate::args::{self, Input, Planning, Release, Selection, Supply};
 use crate::failure::Failure;
 
-/// What a project can depend on of where it goes.
-pub(super) struct Destination {
-    pub(super) namespace: Option<String>,
-    pub(super) connection: Connection,
+pub(super) fn load(request: &Request) -> Result<Project, Failure> {
+    berth_project::load(request).map_err(Failure::input)
 }
 
-impl From<&Release> for Destination {
-    fn from(release: &Release) -> Self {
-        Self { namespace: release.namespace.clone(), connection: release.connection.clone() }
-    }
+pub(super) fn for_deploy(input: Input, planning: &Planning, release: &Release) -> Result<Project, Failure> {
+    let mut request = request(input, Command::Deploy, release);
+    (request.policy, request.supply.rotate) = (planning.policy.clone(), planning.rotate.clone());
+    load(&request)
 }
 
-pub(super) fn load(
-    input: Input,
-    command: Command,
-    policy: Option<PathBuf>,
-    destination: Destination,
-) -> Result<Project, Failure> {
+pub(super) fn request(input: Input, command: Command, release: &Release) -> Request {
     let digest_source = match input.digest_source {
         _ if input.skip_render => DigestSource::None,
         args::DigestSource::Tag => DigestSource::Tag,
@@ -34,37 +26,40 @@ pub(super) fn load(
     };
     let Input { image: references, build_artifacts, tag, default_repo, .. } = input;
     let images = ImageFlags { references, build_artifacts, tag, default_repo, digest_source };
-    let request = Request {
-        images,
-        labels: input.label,
-        values_files: input.values,
-        settings: input.set,
-        policy,
-        ..request(input.selection, command, destination)
-    };
-    berth_project::load(&request).map_err(Failure::input)
+    Request { command, images, labels: input.label, supply: input.supply.into(), ..selecting(input.selection, release) }
 }
 
 /// For a command that only needs to know the release, with or without a project.
 pub(super) fn select(selection: Selection, release: &Release) -> Result<Project, Failure> {
-    berth_project::load(&request(selection, Command::Manage, release.into())).map_err(Failure::input)
+    load(&selecting(selection, release))
 }
 
-fn request(selection: Selection, command: Command, destination: Destination) -> Request {
-    let Destination { namespace, connection } = destination;
+pub(super) fn selecting(selection: Selection, release: &Release) -> Request {
+    let connection = release.connection.clone();
     let context = move || match connection.sandbox {
         true => Some(berth_sandbox::CONTEXT.to_owned()),
         false => ConnectOptions::from(connection.clone()).context_name(),
     };
+    let Selection { values: files, set, set_file, set_env, .. } = selection;
     Request {
-        command,
+        command: Command::Manage,
         paths: selection.paths,
         file: selection.filename,
         target: selection.target,
         profiles: selection.profile,
         modules: selection.module,
-        namespace,
+        values: ValueFlags { files, set, set_file, set_env },
+        name: release.name.clone(),
+        namespace: release.namespace.clone(),
         context: Some(Box::new(context)),
+        ask: Some(Box::new(super::confirm::ask_for)),
         ..Request::default()
+    }
+}
+
+impl From<Supply> for Settings {
+    fn from(flags: Supply) -> Self {
+        let Supply { image_repo, image_pull_secret: pull_secret, storage_provisioner } = flags;
+        Self { image_repo, pull_secret, storage_provisioner, ..Self::default() }
     }
 }

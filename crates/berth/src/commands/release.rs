@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use berth_engine::{Engine, Options};
 use berth_manifest::Diagnostic;
-use berth_project::{Command, Project};
+use berth_project::Project;
 use berth_state::{LockOptions, Operation, Outcome, ReleaseId, Store};
 use itertools::Itertools;
 
@@ -23,9 +23,9 @@ pub(super) async fn deploy(args: args::Deploy, printer: &Printer) -> Result<(), 
         .iter()
         .chain(&selection.filename)
         .chain(&args.input.build_artifacts)
-        .chain(&args.input.values)
+        .chain(&selection.values)
         .any(|path| path == berth_project::STDIN);
-    let project = project::load(args.input, Command::Deploy, args.planning.policy.clone(), (&args.release).into())?;
+    let project = project::for_deploy(args.input, &args.planning, &args.release)?;
     let consent = Consent::new(args.running.yes, reads_stdin)?;
     if args.release.connection.sandbox {
         printer.note(super::sandbox::CAVEAT);
@@ -38,7 +38,7 @@ pub(super) async fn deploy(args: args::Deploy, printer: &Printer) -> Result<(), 
 }
 
 pub(super) async fn plan(args: args::Plan, printer: &Printer) -> Result<Exit, Failure> {
-    let project = project::load(args.input, Command::Deploy, args.planning.policy.clone(), (&args.release).into())?;
+    let project = project::for_deploy(args.input, &args.planning, &args.release)?;
     let plan = engine(args.release, &project, planning_options(&args.planning), printer)
         .await?
         .plan(&project, Operation::Deploy)
@@ -120,5 +120,5 @@ pub(super) async fn engine(
     let store =
         Store::new(cluster, id, state_namespace.or(project.state.namespace.clone()), project.state.labels.clone());
     let listener = printer.clone();
-    Ok(Engine::new(store, options, move |event| listener.event(&event), interruption()?))
+    Ok(Engine::new(store, options, project.redactor.clone(), move |event| listener.event(&event), interruption()?))
 }

@@ -12,10 +12,19 @@ use crate::failure::Failure;
 use crate::output::Printer;
 
 pub(super) async fn render(args: args::Render, printer: &Printer) -> Result<(), Failure> {
-    let project = super::project::load(args.input, Command::Render, None, (&args.release).into())?;
+    let project = super::project::load(&super::project::request(args.input, Command::Render, &args.release))?;
     let given_namespace = args.release.namespace.clone();
     let mut rendered = render_project(&project, args.release, args.offline, printer).await?;
     rendered.images.unused().iter().for_each(|warning| printer.event(&Event::Warning(warning)));
+    for entry in rendered.params.entries.iter().filter(|entry| entry.origin == "generated") {
+        let invented = Diagnostic::new(format!(
+            "`{}` has a value that was invented for this output, and is kept nowhere",
+            entry.param.name
+        ));
+        printer.event(&Event::Warning(
+            &invented.hint("a deploy generates its own; name its cluster with --context to render that"),
+        ));
+    }
     // As in Helm, where a chart's objects go is the chart's to say.
     for part in rendered.parts.iter_mut().filter(|part| part.chart.is_none()) {
         if let Some(namespace) = if args.offline { &given_namespace } else { &part.namespace } {
@@ -41,7 +50,7 @@ pub(super) fn print_objects(objects: &[&Object], output: Option<PathBuf>, printe
     printer.deliver(&text, output.as_deref())
 }
 
-/// Connects only for remote manifests, and for charts if the user has named a cluster.
+/// Connects only for remote manifests, and for charts and parameters if the user has named a cluster.
 async fn render_project(
     project: &Project,
     mut release: args::Release,
@@ -52,7 +61,8 @@ async fn render_project(
     if offline && project.has_remotes() {
         return Err(Failure::input(Diagnostic::new("remote manifests cannot be rendered with --offline")));
     }
-    if !offline && (project.has_remotes() || project.has_charts() && release.connection.is_explicit()) {
+    let depends_on_cluster = project.has_charts() || project.params.remembers() || project.params.reads_cluster();
+    if !offline && (project.has_remotes() || depends_on_cluster && release.connection.is_explicit()) {
         release.name = name.or(Some(berth_project::UNNAMED_RELEASE.into()));
         return Ok(super::release::engine(release, project, Options::default(), printer)
             .await?
@@ -70,8 +80,10 @@ pub(super) async fn render_offline(
 ) -> Result<Rendered, Failure> {
     let context = project.runs_programs().then(|| ConnectOptions::from(connection).context_name()).flatten();
     let surroundings = Surroundings { name, namespace: project.namespace.clone(), context, ..Surroundings::default() };
-    project
+    let rendered = project
         .render(&surroundings, &|hook, output| printer.event(&Event::Hook { hook, output }))
         .await
-        .map_err(Failure::input)
+        .map_err(Failure::input)?;
+    rendered.params.warnings.iter().for_each(|warning| printer.event(&Event::Warning(warning)));
+    Ok(rendered)
 }

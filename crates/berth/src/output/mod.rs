@@ -15,6 +15,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use berth_engine::{Action, Checked, Event, Plan, ReleaseStatus, Summary};
+use berth_manifest::MASK;
+use berth_params::Resolved;
 use berth_state::Head;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -133,7 +135,7 @@ impl Printer {
         match event {
             Event::Plan(plan) if self.json => self.plan(plan),
             _ if self.json => self.json_lines([event]),
-            Event::Plan(plan) if plan.counts.writes() + plan.counts.keep == 0 => {}
+            Event::Plan(plan) if plan.counts.writes() + plan.counts.keep + plan.notes.len() == 0 => {}
             Event::Plan(plan) => self.state().progress.print(&plan::render(plan)),
             Event::Warning(warning) => self.state().progress.print(&diagnostic::render(Severity::Warning, warning)),
             Event::Hook { hook, output } => {
@@ -178,6 +180,16 @@ impl Printer {
         release["lock"] = json!(status.lock);
         let objects = status.objects.iter().map(|object| tagged("status", object));
         self.results([release].into_iter().chain(objects), || report::status(status));
+    }
+
+    pub(crate) fn params(&self, resolved: &Resolved, reveals: bool) {
+        let events = resolved.entries.iter().map(|entry| {
+            let (param, value) = (&entry.param, resolved.values.get(&entry.param.name));
+            let value = value.map(|value| if param.is_secret && !reveals { MASK.into() } else { value.clone() });
+            json!({"event": "param", "name": param.name, "value": value, "origin": entry.origin, "secret": param.is_secret, "description": param.description})
+        });
+        let events: Vec<_> = events.collect();
+        self.results(&events, || report::params(&events));
     }
 
     pub(crate) fn releases(&self, heads: &[Head]) {

@@ -17,6 +17,7 @@ pub(super) fn render(plan: &Plan) -> String {
     if !shown.is_empty() {
         text += &format!("{shown}\n");
     }
+    text += &plan.notes.iter().map(|message| note(message)).join("");
     text += &unverified(plan.changes().flat_map(|change| &change.unverified).cloned());
     text + &format!("Plan: {}\n", totals(&plan.counts))
 }

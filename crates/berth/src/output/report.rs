@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_engine::{Health, ReleaseStatus, Summary};
+use berth_manifest::{ValueExt, yaml};
 use berth_state::{Head, Operation, Outcome, ReleaseId, Revision};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -75,15 +76,44 @@ pub(super) fn status(status: &ReleaseStatus) -> String {
 }
 
 pub(super) fn releases(heads: &[Head]) -> String {
-    let header = ["NAMESPACE", "NAME", "REVISION", "STATUS", "OBJECTS", "STARTED", "BY"].map(str::to_owned);
+    let header = ["NAMESPACE", "NAME", "REVISION", "STATUS", "OBJECTS", "STARTED", "BY"];
     let row = |Head { release, latest, .. }: &Head| {
         let (number, objects, started) = (latest.number, latest.counts.desired(), format!("{:.0}", latest.started));
         let cells: [&dyn ToString; 7] =
             [&release.namespace(), &release.name(), &number, &latest.outcome, &objects, &started, &latest.by];
         cells.map(ToString::to_string)
     };
-    let rows = [header].into_iter().chain(heads.iter().map(row)).collect_vec();
-    let widths: [usize; 7] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; 7]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}")).join("  ");
+    table(header, heads.iter().map(row))
+}
+
+/// A value of many lines goes below the table.
+pub(super) fn params(events: &[Value]) -> String {
+    let mut below = String::new();
+    let row = |event: &Value| {
+        let value = match &event["value"] {
+            Value::Null => "-".to_owned(),
+            value if value.to_string().contains("\\n") => {
+                let text = value.as_str().map_or_else(|| yaml::to_string(value).unwrap_or_default(), Into::into);
+                below += &format!("\n{}\n{}\n", paint(BOLD, event["name"].text()), plain(text.trim_end()));
+                "(below)".to_owned()
+            }
+            value => value.as_str().map_or_else(|| value.to_string(), Into::into),
+        };
+        [
+            event["name"].text().into(),
+            value,
+            event["origin"].text().into(),
+            event["description"].text().split_whitespace().join(" "),
+        ]
+    };
+    let text = table(["NAME", "VALUE", "FROM", "DESCRIPTION"], events.iter().map(row));
+    text + &below
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows = [header.map(str::to_owned)].into_iter().chain(rows).collect_vec();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}")).join("  ");
     rows.iter().map(|row| plain(line(row).trim_end()) + "\n").collect()
 }

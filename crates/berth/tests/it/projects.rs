@@ -55,7 +55,7 @@ fn every_fault_in_berth_yaml_is_shown_with_its_line() {
         &["unknown key `kustomise`", "berth.yaml:4:", "did you mean `kustomize`?"],
         &["`labels`: invalid type", "berth.yaml:5:"],
         &["unknown key `Priorty`", "berth.yaml:6:"],
-        &["does not evaluate", "berth.yaml:1:"],
+        &["there is no parameter `name`", "berth.yaml:1:"],
     ] {
         outcome.clone().says_in_order(expected);
     }

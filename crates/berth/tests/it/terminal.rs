@@ -4,7 +4,7 @@ use crate::support::manifests::*;
 use crate::support::{BERTH, Running, Scene};
 
 /// Runs a shell command on a pseudo-terminal.
-fn on_terminal(scene: &Scene<'_>, command: &str) -> Running {
+pub(crate) fn on_terminal(scene: &Scene<'_>, command: &str) -> Running {
     let mut script = scene.command("script", "--quiet --return /dev/null --command");
     script.arg(format!("stty cols 80 rows 24; {command} -n {}", scene.namespace));
     Running::start(

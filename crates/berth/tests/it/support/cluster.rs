@@ -50,6 +50,11 @@ impl Cluster {
         self.folder.join("admin.kubeconfig")
     }
 
+    /// Pushes a folder as an image to a registry in the cluster's network. `settings` is the image's `config`.
+    pub(crate) fn push_image(&self, folder: &Path, reference: &str, settings: &str) {
+        Outcome::of(Command::new(SCRIPT).arg("push").arg(&self.folder).arg(folder).args([reference, settings])).ok();
+    }
+
     /// A command that reaches this cluster, and no other.
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(if self.has_own_network { SCRIPT } else { program });

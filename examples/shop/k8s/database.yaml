@@ -3,7 +3,7 @@ kind: Secret
 metadata:
   name: database
 stringData:
-  password: only-an-example
+  password: ${{ params.databasePassword }}
 ---
 apiVersion: v1
 kind: Service

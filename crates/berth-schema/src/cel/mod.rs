@@ -19,6 +19,7 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     environment.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS));
     let libraries = [
         extensions::bindings,
+        extensions::encoders,
         extensions::lists,
         extensions::network,
         extensions::sets,
@@ -36,55 +37,61 @@ static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
     context
 });
 
-/// Why an expression has no value. None quotes a value, which may be a secret.
+/// Why an expression has no value.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-pub(crate) enum Fault {
-    #[error("it reads the field `{0}`, which the server may fill in")]
+pub enum Fault {
+    #[error("it is not valid CEL: {0}")]
+    Syntax(String),
+    #[error("there is no field `{0}`")]
     NoSuchKey(String),
-    #[error("it uses `{0}`, which only the server can evaluate")]
+    #[error("it uses `{0}`, which Berth does not know")]
     Undeclared(String),
-    #[error("it has an expression that only the server can evaluate")]
-    Other,
+    #[error("it takes more than {MAX_ITERATIONS} steps")]
+    TooCostly,
+    #[error("{0}")]
+    Other(String),
 }
 
-/// Compiled expressions, by their text.
-#[derive(Default)]
-pub(crate) struct Programs(Mutex<HashMap<String, Option<Arc<IdedExpr>>>>);
-
-impl Programs {
-    fn get(&self, expression: &str) -> Option<Arc<IdedExpr>> {
-        let mut programs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        programs
-            .entry(expression.into())
-            .or_insert_with(|| ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH).parse(expression).ok().map(Arc::new))
-            .clone()
+/// Each text is parsed once.
+fn parse(expression: &str) -> Result<Arc<IdedExpr>, Fault> {
+    static PARSED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
+    let known = || PARSED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(parsed) = known().get(expression) {
+        return Ok(parsed.clone());
     }
+    let parsed = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH).parse(expression).map_err(|errors| {
+        // The parser goes on to list every token that it would have taken.
+        let first = errors.errors.first().map_or("", |error| error.msg.trim_start_matches("Syntax error: "));
+        Fault::Syntax(first.split(" expecting ").next().unwrap_or_default().to_owned())
+    })?;
+    Ok(known().entry(expression.into()).or_insert(Arc::new(parsed)).clone())
 }
 
-pub(crate) struct Scope<'a> {
-    programs: &'a Programs,
+pub struct Scope {
     context: Context<'static, 'static>,
     /// A variable that cannot be evaluated matters only where it is used.
     broken: HashMap<String, Fault>,
 }
 
-impl<'a> Scope<'a> {
-    pub(crate) fn new(programs: &'a Programs) -> Self {
-        Self { programs, context: ROOT.new_inner_scope(), broken: HashMap::new() }
+impl Default for Scope {
+    fn default() -> Self {
+        Self { context: ROOT.new_inner_scope(), broken: HashMap::new() }
     }
+}
 
-    pub(crate) fn bind(&mut self, name: &str, value: &Value) {
+impl Scope {
+    pub fn bind(&mut self, name: &str, value: &Value) {
         self.bind_typed(name, value, &Value::Null);
     }
 
     /// With the types and escaped names that a CRD's schema gives.
-    pub(crate) fn bind_typed(&mut self, name: &str, value: &Value, schema: &Value) {
+    pub fn bind_typed(&mut self, name: &str, value: &Value, schema: &Value) {
         let value = self.convert(value, schema);
         self.context.add_variable_from_value(name, value);
     }
 
     /// Each can use those before it, as `variables.NAME`.
-    pub(crate) fn define<'v>(&mut self, variables: impl Iterator<Item = (&'v str, &'v str)>) {
+    pub fn define<'v>(&mut self, variables: impl Iterator<Item = (&'v str, &'v str)>) {
         let mut defined = HashMap::new();
         self.context.add_variable_from_value("variables", defined.clone());
         for (name, expression) in variables {
@@ -97,22 +104,33 @@ impl<'a> Scope<'a> {
     }
 
     fn evaluate(&self, expression: &str) -> Result<cel::Value, Fault> {
-        let program = self.programs.get(expression).ok_or(Fault::Other)?;
+        let program = parse(expression)?;
         self.context.resolve(&program).map_err(|error| match error {
             ExecutionError::NoSuchKey(key) => {
                 self.broken.get(&**key).cloned().unwrap_or(Fault::NoSuchKey(key.to_string()))
             }
             ExecutionError::UndeclaredReference(name) => Fault::Undeclared(name.to_string()),
-            _ => Fault::Other,
+            ExecutionError::IterationBudgetExceeded { .. } => Fault::TooCostly,
+            ExecutionError::NoSuchOverload(overload) => Fault::Other(overload.to_string()),
+            ExecutionError::IndexOutOfBounds(_) => Fault::Other("an index is out of range".into()),
+            _ => Fault::Other("an operator or a function does not take the values that it is given".into()),
         })
     }
 
-    pub(crate) fn holds(&self, expression: &str) -> Result<bool, Fault> {
-        if let cel::Value::Bool(holds) = self.evaluate(expression)? { Ok(holds) } else { Err(Fault::Other) }
+    pub fn holds(&self, expression: &str) -> Result<bool, Fault> {
+        if let cel::Value::Bool(holds) = self.evaluate(expression)? {
+            Ok(holds)
+        } else {
+            Err(Fault::Other("it gives no boolean".into()))
+        }
+    }
+
+    pub fn value(&self, expression: &str) -> Result<Value, Fault> {
+        self.evaluate(expression)?.json().map_err(|_| Fault::Other("its value has no form in JSON".into()))
     }
 
     /// What a validation that has failed says.
-    pub(crate) fn message(&self, validation: &Value, otherwise: impl FnOnce() -> String) -> String {
+    pub fn message(&self, validation: &Value, otherwise: impl FnOnce() -> String) -> String {
         match validation["messageExpression"].as_str().map(|expression| self.evaluate(expression)) {
             Some(Ok(cel::Value::String(text))) if !text.trim().is_empty() => text.trim().to_owned(),
             _ => validation["message"].as_str().map_or_else(otherwise, |text| text.trim().to_owned()),
@@ -134,7 +152,7 @@ impl<'a> Scope<'a> {
                     "date" => "timestamp(text + 'T00:00:00Z')",
                     _ => return text.as_str().into(),
                 };
-                let mut scope = Self::new(self.programs);
+                let mut scope = Self::default();
                 scope.bind("text", value);
                 // Null makes a rule that uses it unverified, where the text could make it false.
                 scope.evaluate(expression).unwrap_or(cel::Value::Null)
@@ -147,7 +165,7 @@ impl<'a> Scope<'a> {
                 for (key, value) in value.entries().filter(|(_, value)| !value.is_null()) {
                     let property = schema["properties"].get(key);
                     let converted = self.convert(value, property.unwrap_or(&schema["additionalProperties"]));
-                    // Both spellings of a reserved word are in use, so an object whose rules use one gets both.
+                    // Both spellings of a reserved word are in use, so both are given.
                     if property.is_some() && is_reserved(key) {
                         fields.insert(format!("__{key}__"), converted.clone());
                     }
@@ -176,8 +194,7 @@ mod tests {
 
     #[test]
     fn has_the_functions_that_policies_use() {
-        let programs = Programs::default();
-        let mut scope = Scope::new(&programs);
+        let mut scope = Scope::default();
         scope.bind("object", &json!({"replicas": 3, "memory": "1Gi", "names": ["a", "b"], "unset": null}));
         scope.define(
             [("double", "object.replicas * 2"), ("broken", "authorizer.path('/').check('get').allowed()")].into_iter(),
@@ -197,7 +214,7 @@ mod tests {
         }
         assert_eq!(scope.holds("object.other == 1"), Err(Fault::NoSuchKey("other".into())));
         assert!(matches!(scope.holds("variables.broken"), Err(Fault::Undeclared(_))));
-        assert_eq!(scope.holds("lists.range(2000).all(a, lists.range(2000).all(b, true))"), Err(Fault::Other));
-        assert_eq!(scope.holds(&"(".repeat(5000)), Err(Fault::Other));
+        assert_eq!(scope.holds("lists.range(2000).all(a, lists.range(2000).all(b, true))"), Err(Fault::TooCostly));
+        assert!(matches!(scope.holds(&"(".repeat(5000)), Err(Fault::Syntax(_))));
     }
 }

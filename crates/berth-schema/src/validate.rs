@@ -1,28 +1,50 @@
-//! Checks a custom resource against a definition that no server has yet.
+//! Checks a value against a schema.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use berth_manifest::{Diagnostic, FieldPath, ValueExt};
+use berth_manifest::{FieldPath, ValueExt, closest};
 use itertools::Itertools;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::Rule;
-use crate::cel::{Programs, Scope};
-use crate::finding::Finding;
+use crate::Scope;
+
+#[derive(Debug)]
+pub enum Violation {
+    Fault {
+        path: FieldPath,
+        fault: String,
+        hint: Option<String>,
+    },
+    /// Why a part of the schema could not be applied.
+    Unverified(String),
+}
+
+impl Violation {
+    fn is_fault(&self) -> bool {
+        matches!(self, Self::Fault { .. })
+    }
+}
 
 /// Every object has these, whether its schema says so or not.
 const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// As on the server, what an update leaves as it was may go on breaking a new rule.
-pub(crate) fn check(schema: &Value, object: &Value, old: Option<&Value>, programs: &Programs) -> Vec<Finding> {
+pub fn check_resource(schema: &Value, object: &Value, old: Option<&Value>) -> Vec<Violation> {
     let mut object = object.clone();
     fill_defaults(schema, &mut object);
-    let mut validator = Validator { programs, findings: Vec::new(), is_structural: true };
+    let mut validator = Validator { findings: Vec::new(), is_structural: true };
     validator.metadata(&object["metadata"]);
     validator.value(schema, &object, old, &FieldPath::root());
+    validator.findings
+}
+
+pub fn check_value(schema: &Value, value: &Value) -> Vec<Violation> {
+    // A mapping whose fields are not listed takes any.
+    let mut validator = Validator { findings: Vec::new(), is_structural: schema["properties"].is_object() };
+    validator.value(schema, value, None, &FieldPath::root());
     validator.findings
 }
 
@@ -31,7 +53,7 @@ fn child_schema<'a>(schema: &'a Value, key: &str) -> Option<&'a Value> {
 }
 
 /// A null counts as absent, unless the field is nullable.
-pub(crate) fn fill_defaults(schema: &Value, value: &mut Value) {
+pub fn fill_defaults(schema: &Value, value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| fill_defaults(&schema["items"], item)),
         Value::Object(fields) => {
@@ -50,18 +72,15 @@ pub(crate) fn fill_defaults(schema: &Value, value: &mut Value) {
     }
 }
 
-struct Validator<'a> {
-    programs: &'a Programs,
-    findings: Vec<Finding>,
+struct Validator {
+    findings: Vec<Violation>,
     /// False within `allOf` and its like, whose schemas list only some of the fields.
     is_structural: bool,
 }
 
-impl Validator<'_> {
-    fn refuse(&mut self, path: &FieldPath, fault: impl AsRef<str>) -> &mut Finding {
-        let field = if path.steps().is_empty() { String::new() } else { format!("{path}: ") };
-        let said = Diagnostic::new(format!("is not valid: {field}{}", fault.as_ref()));
-        self.findings.push_mut(Finding::error(Rule::Schema, path.clone(), said))
+impl Validator {
+    fn refuse(&mut self, path: &FieldPath, fault: impl Into<String>) {
+        self.findings.push(Violation::Fault { path: path.clone(), fault: fault.into(), hint: None });
     }
 
     fn metadata(&mut self, metadata: &Value) {
@@ -127,7 +146,7 @@ impl Validator<'_> {
             _ => {}
         }
         self.alternatives(schema, value, path);
-        if !self.findings[known..].iter().any(Finding::is_error) {
+        if !self.findings[known..].iter().any(Violation::is_fault) {
             self.rules(schema, value, path);
         }
     }
@@ -176,8 +195,7 @@ impl Validator<'_> {
             "ipv6" => text.parse::<Ipv6Addr>().is_ok(),
             "" | "password" | "int-or-string" => true,
             _ => {
-                self.findings
-                    .push(Finding::unverified(Rule::Schema, &format!("only the server checks the format `{format}`")));
+                self.findings.push(Violation::Unverified(format!("Berth does not check the format `{format}`")));
                 true
             }
         };
@@ -187,10 +205,8 @@ impl Validator<'_> {
         let Some(pattern) = schema["pattern"].as_str() else { return };
         match Regex::new(pattern) {
             Ok(regex) if regex.is_match(text) => {}
-            Ok(_) => drop(self.refuse(path, format!("must match {pattern}"))),
-            Err(_) => self
-                .findings
-                .push(Finding::unverified(Rule::Schema, &format!("only the server reads the pattern {pattern}"))),
+            Ok(_) => self.refuse(path, format!("must match {pattern}")),
+            Err(_) => self.findings.push(Violation::Unverified(format!("Berth cannot read the pattern {pattern}"))),
         }
     }
 
@@ -231,21 +247,21 @@ impl Validator<'_> {
                 Some(child) => self.value(child, field, old.and_then(|old| old.get(key)), &path.key(key)),
                 None if is_envelope || takes_any || !self.is_structural || schema["type"].is_null() => {}
                 None => {
-                    let said = &mut self.refuse(&path.key(key), "unknown field").said;
-                    *said = said.clone().suggest(key, schema["properties"].entries().map(|(known, _)| known.as_str()));
+                    let meant = closest(key, schema["properties"].entries().map(|(known, _)| known.as_str()));
+                    let hint = meant.map(|meant| format!("did you mean `{meant}`?"));
+                    self.findings.push(Violation::Fault { path: path.key(key), fault: "unknown field".into(), hint });
                 }
             }
         }
     }
 
     fn alternatives(&mut self, schema: &Value, value: &Value, path: &FieldPath) {
-        let programs = self.programs;
         let faults = |branch: &Value| {
-            let mut inner = Validator { programs, findings: Vec::new(), is_structural: false };
+            let mut inner = Validator { findings: Vec::new(), is_structural: false };
             inner.value(branch, value, None, path);
             inner.findings
         };
-        let fits = |branch: &&Value| !faults(branch).iter().any(Finding::is_error);
+        let fits = |branch: &&Value| !faults(branch).iter().any(Violation::is_fault);
         self.findings.extend(schema["allOf"].items().iter().flat_map(faults));
         for (key, most, words) in [("anyOf", usize::MAX, "at least one"), ("oneOf", 1, "exactly one")] {
             if schema[key]
@@ -268,7 +284,7 @@ impl Validator<'_> {
         if rules.is_empty() {
             return;
         }
-        let mut scope = Scope::new(self.programs);
+        let mut scope = Scope::default();
         scope.bind_typed("self", value, schema);
         for rule in rules {
             match scope.holds(rule["rule"].text()) {
@@ -277,9 +293,7 @@ impl Validator<'_> {
                     let field = path.join(&FieldPath::from_server(rule["fieldPath"].text(), value));
                     self.refuse(&field, scope.message(rule, || format!("failed rule: {}", rule["rule"].text().trim())));
                 }
-                Err(fault) => {
-                    self.findings.push(Finding::unverified(Rule::Schema, &format!("a rule of the CRD: {fault}")))
-                }
+                Err(fault) => self.findings.push(Violation::Unverified(format!("a rule of the CRD: {fault}"))),
             }
         }
     }

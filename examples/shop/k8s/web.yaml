@@ -1,10 +1,4 @@
 apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: web
-automountServiceAccountToken: false
----
-apiVersion: v1
 kind: ConfigMap
 metadata:
   name: web-pages
@@ -20,14 +14,14 @@ metadata:
   annotations:
     berth.dev/depends-on: Job/migrate
 spec:
-  replicas: 2
+  replicas: ${{ params.replicas }}
   selector:
     matchLabels: {app: web}
   template:
     metadata:
       labels: {app: web}
     spec:
-      serviceAccountName: web
+      serviceAccountName: ${{ params.web }}
       containers:
         - name: web
           image: nginx:1.27-alpine
