@@ -51,6 +51,7 @@ pub struct Cluster {
     fence: Option<Fence>,
     patience: Duration,
     webhook_patience: Duration,
+    awaits_quota: bool,
     queues: bool,
 }
 
@@ -105,7 +106,15 @@ impl Cluster {
             credentials,
         };
         let shared = Arc::new(shared);
-        Ok(Self { shared, observer: None, fence: None, patience: PATIENCE, webhook_patience: PATIENCE, queues: true })
+        Ok(Self {
+            shared,
+            observer: None,
+            fence: None,
+            patience: PATIENCE,
+            webhook_patience: PATIENCE,
+            awaits_quota: false,
+            queues: true,
+        })
     }
 
     pub fn server(&self) -> &str {
@@ -143,6 +152,12 @@ impl Cluster {
         Self { webhook_patience, ..self.clone() }
     }
 
+    /// For writes that are known to fit: a quota's controller is late to see a raised limit, or what has been freed.
+    #[must_use]
+    pub fn awaiting_quota(&self, awaits_quota: bool) -> Self {
+        Self { awaits_quota, ..self.clone() }
+    }
+
     /// A handle whose requests do not queue behind the others.
     #[must_use]
     pub fn urgent(&self) -> Self {
@@ -169,6 +184,7 @@ impl Cluster {
                 }
                 Error::Status(status) if status.is_webhook_outage() => self.webhook_patience,
                 Error::Status(status) if status.awaits_controller() => self.patience.min(self.webhook_patience),
+                Error::Status(status) if self.awaits_quota && status.exceeds_quota() => self.patience,
                 Error::Status(status) if status.is_transient() => self.patience,
                 Error::Unreachable { .. } if self.shared.has_answered.load(Ordering::Relaxed) => self.patience,
                 Error::Unreachable { .. } => FIRST_CONTACT_PATIENCE,

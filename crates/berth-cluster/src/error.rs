@@ -143,6 +143,10 @@ impl Status {
         self.code == 403 && !self.is_admission_denial() && signs.iter().any(|sign| self.message.contains(sign))
     }
 
+    pub fn exceeds_quota(&self) -> bool {
+        self.code == 403 && !self.is_admission_denial() && self.message.contains("exceeded quota")
+    }
+
     /// Whether the caller lacks the permission, as opposed to admission having said no.
     pub fn is_unauthorized(&self) -> bool {
         self.code == 403

@@ -1,16 +1,26 @@
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kube::Config;
 use kube::config::{self, Kubeconfig, KubeconfigError};
 
+use serde_json::json;
+
 use crate::Error;
+
+const POD: &str = "pod";
+const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// kubectl's connection flags. Each one overrides the kubeconfig.
 #[derive(Clone, Default)]
 pub struct ConnectOptions {
-    pub kubeconfig: Option<PathBuf>,
+    /// Files that must all exist. By default, those of `KUBECONFIG` or the user's home.
+    pub kubeconfigs: Option<Vec<PathBuf>>,
+    /// Use the pod's service account, whatever kubeconfig there is.
+    pub in_cluster: bool,
     pub context: Option<String>,
     pub cluster: Option<String>,
     pub user: Option<String>,
@@ -25,23 +35,44 @@ pub struct ConnectOptions {
     pub impersonate_groups: Vec<String>,
     pub impersonate_uid: Option<String>,
     pub request_timeout: Option<Duration>,
+    /// These three are PEM text.
+    pub authority_data: Option<String>,
+    pub client_certificate_data: Option<String>,
+    pub client_key_data: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub proxy_url: Option<String>,
+    pub plugin: Option<Plugin>,
+}
+
+/// A program that prints credentials.
+#[derive(Clone)]
+pub struct Plugin {
+    pub api_version: String,
+    pub command: String,
+    pub arguments: Vec<String>,
+    pub variables: Vec<(String, String)>,
 }
 
 impl ConnectOptions {
     /// The name of the context that these options pick, if the kubeconfig can be read.
     pub fn context_name(&self) -> Option<String> {
-        self.context.clone().or_else(|| read_merged(self.kubeconfig.as_deref()).ok()?.current_context)
+        self.context.clone().or_else(|| read_merged(self.kubeconfigs.as_deref()).ok()?.current_context)
     }
 }
 
 /// The connection settings, and the name of the context that gave them.
 pub(crate) fn resolve(options: &ConnectOptions) -> Result<(Config, Option<String>), Error> {
-    let kubeconfig = read_merged(options.kubeconfig.as_deref())?;
-    let context_name = options.context.clone().or(kubeconfig.current_context.clone());
-    let mut config = if context_name.is_none() && options.cluster.is_none() && options.server.is_none() {
-        in_cluster()?
-    } else {
-        from_kubeconfig(kubeconfig, context_name.as_deref(), options)?
+    let kubeconfig = if options.in_cluster { None } else { Some(read_merged(options.kubeconfigs.as_deref())?) };
+    let context_name = kubeconfig.as_ref().and_then(|file| options.context.clone().or(file.current_context.clone()));
+    let mut config = match kubeconfig {
+        Some(file) if context_name.is_some() || options.cluster.is_some() || options.server.is_some() => {
+            from_kubeconfig(file, context_name.as_deref(), options)?
+        }
+        _ => {
+            let unnamed = ConnectOptions { cluster: None, user: None, ..options.clone() };
+            from_kubeconfig(of_pod(options.in_cluster)?, Some(POD), &unnamed)?
+        }
     };
     override_user(&mut config.auth_info, options);
     config.disable_compression |= is_loopback(&config.cluster_url);
@@ -49,9 +80,9 @@ pub(crate) fn resolve(options: &ConnectOptions) -> Result<(Config, Option<String
 }
 
 /// Of two entries with one name the first wins, and a missing file is skipped unless it was named outright.
-fn read_merged(explicit: Option<&Path>) -> Result<Kubeconfig, Error> {
+fn read_merged(explicit: Option<&[PathBuf]>) -> Result<Kubeconfig, Error> {
     let paths = match (explicit, std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
-        (Some(path), _) => vec![path.to_owned()],
+        (Some(paths), _) => paths.to_vec(),
         (None, Some(list)) => std::env::split_paths(&list).collect(),
         (None, None) => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
     };
@@ -77,13 +108,27 @@ fn read_merged(explicit: Option<&Path>) -> Result<Kubeconfig, Error> {
     })
 }
 
-fn in_cluster() -> Result<Config, Error> {
-    if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-        return Err(Error::Config(
-            "no cluster is configured: there is no current context; pass --context, --kubeconfig or --sandbox".into(),
-        ));
-    }
-    Config::incluster().map_err(|error| Error::Config(format!("cannot use the pod's service account: {error}")))
+/// The kubeconfig that stands for a pod's service account.
+fn of_pod(is_asked_for: bool) -> Result<Kubeconfig, Error> {
+    let fault = |why: String| Error::Config(format!("cannot use the pod's service account: {why}"));
+    let [Ok(host), Ok(port)] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(std::env::var) else {
+        return Err(match is_asked_for {
+            true => fault("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not set".into()),
+            false => Error::Config(
+                "no cluster is configured: there is no current context; pass --context, --kubeconfig or --sandbox"
+                    .into(),
+            ),
+        });
+    };
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    let [namespace, authority, token] = ["namespace", "ca.crt", "token"].map(|name| format!("{ACCOUNT_FOLDER}/{name}"));
+    let namespace = std::fs::read_to_string(&namespace).map_err(|error| fault(format!("{namespace}: {error}")))?;
+    let file = json!({
+        "clusters": [{"name": POD, "cluster": {"server": format!("https://{host}:{port}"), "certificate-authority": authority}}],
+        "users": [{"name": POD, "user": {"tokenFile": token}}],
+        "contexts": [{"name": POD, "context": {"cluster": POD, "user": POD, "namespace": namespace.trim()}}],
+    });
+    serde_json::from_value(file).map_err(|error| fault(error.to_string()))
 }
 
 fn from_kubeconfig(
@@ -140,9 +185,10 @@ fn override_cluster(cluster: &mut config::Cluster, options: &ConnectOptions) {
     if let Some(server) = options.server.clone().or(cluster.server.take()) {
         cluster.server = Some(if server.contains("://") { server } else { format!("https://{server}") });
     }
-    if options.certificate_authority.is_some() || options.insecure_skip_tls_verify {
+    cluster.proxy_url = options.proxy_url.clone().or(cluster.proxy_url.take());
+    if options.certificate_authority.is_some() || options.authority_data.is_some() || options.insecure_skip_tls_verify {
         cluster.certificate_authority.clone_from(&options.certificate_authority);
-        cluster.certificate_authority_data = None;
+        cluster.certificate_authority_data = options.authority_data.as_ref().map(|pem| BASE64_STANDARD.encode(pem));
         cluster.insecure_skip_tls_verify = Some(options.insecure_skip_tls_verify);
     }
     if options.tls_server_name.is_some() || options.server.is_some() {
@@ -151,10 +197,16 @@ fn override_cluster(cluster: &mut config::Cluster, options: &ConnectOptions) {
 }
 
 fn override_user(user: &mut config::AuthInfo, options: &ConnectOptions) {
-    if let Some(token) = &options.token {
+    if options.token.is_some() || options.username.is_some() || options.plugin.is_some() {
         // The server would prefer a client certificate, and so act as somebody else than was asked for.
         *user = config::AuthInfo {
-            token: Some(token.as_str().into()),
+            token: options.token.as_deref().map(Into::into),
+            username: options.username.clone(),
+            exec: options.plugin.as_ref().and_then(|plugin| {
+                let variables: Vec<_> = plugin.variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+                let exec = json!({"apiVersion": plugin.api_version, "command": plugin.command, "args": plugin.arguments, "env": variables});
+                serde_json::from_value(exec).ok()
+            }),
             impersonate: user.impersonate.take(),
             impersonate_groups: user.impersonate_groups.take(),
             impersonate_uid: user.impersonate_uid.take(),
@@ -168,6 +220,13 @@ fn override_user(user: &mut config::AuthInfo, options: &ConnectOptions) {
     if let Some(path) = &options.client_key {
         (user.client_key, user.client_key_data) = (Some(path.clone()), None);
     }
+    if let Some(pem) = &options.client_certificate_data {
+        (user.client_certificate, user.client_certificate_data) = (None, Some(BASE64_STANDARD.encode(pem)));
+    }
+    if let Some(pem) = &options.client_key_data {
+        (user.client_key, user.client_key_data) = (None, Some(BASE64_STANDARD.encode(pem).into()));
+    }
+    user.password = options.password.as_deref().map(Into::into).or(user.password.take());
     user.impersonate = options.impersonate.clone().or(user.impersonate.take());
     user.impersonate_uid = options.impersonate_uid.clone().or(user.impersonate_uid.take());
     if !options.impersonate_groups.is_empty() {

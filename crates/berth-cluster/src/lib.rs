@@ -21,7 +21,7 @@ pub use client::{Cluster, Notice};
 pub use discovery::Lookup;
 pub use error::{Cause, Error, OptionalExt, Status};
 pub use exec::Execution;
-pub use kubeconfig::ConnectOptions;
+pub use kubeconfig::{ConnectOptions, Plugin};
 pub use metadata::{FieldOwner, Metadata, Partial};
 pub use resource::{Address, Resource};
 pub use watch::Change;

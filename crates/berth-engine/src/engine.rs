@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use serde::Serialize;
 
 use crate::app::App;
 use crate::ownership::Owner;
-use crate::{Error, Event, Plan, plan, preflight, run};
+use crate::{Error, Event, Plan, SavedPlan, plan, preflight, run};
 
 /// How often a plan is made again because the cluster moved on. Under the lock, it can only move on once.
 const MAX_REPLANS: usize = 5;
@@ -31,6 +32,7 @@ pub struct Options {
     pub tolerates_failures: bool,
     /// Run the hooks of the project and of its charts.
     pub hooks: bool,
+    pub rolls_back_on_failure: bool,
     /// For writing, waiting and pruning together.
     pub timeout: Duration,
     pub lock: LockOptions,
@@ -47,8 +49,9 @@ impl Default for Options {
             wait: true,
             tolerates_failures: false,
             hooks: true,
+            rolls_back_on_failure: false,
             timeout: Duration::from_secs(600),
-            lock: LockOptions { timeout: Duration::ZERO, duration: Duration::from_secs(15) },
+            lock: LockOptions::default(),
         }
     }
 }
@@ -59,11 +62,23 @@ impl Options {
     }
 }
 
+/// What the cluster is to match.
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    Deploy,
+    Saved(&'a SavedPlan),
+    /// By default, to the previous revision.
+    Rollback(Option<u64>),
+    Delete,
+}
+
 /// How a successful run ended.
 #[derive(Debug, Serialize)]
 pub struct Summary {
     pub release: ReleaseId,
     pub operation: Operation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restores: Option<u64>,
     pub outcome: Outcome,
     /// Absent if there was nothing to delete.
     pub revision: Option<u64>,
@@ -76,13 +91,16 @@ pub struct Summary {
 }
 
 /// Works on one release.
+#[derive(Clone)]
 pub struct Engine {
     pub(crate) cluster: Cluster,
     pub(crate) store: Store,
     pub(crate) options: Options,
     pub(crate) redactor: Arc<Redactor>,
-    listener: Arc<dyn Fn(Event<'_>) + Send + Sync>,
-    interruption: Shared<BoxFuture<'static, ()>>,
+    /// Objects that no run prunes.
+    pub(crate) spared: HashSet<ObjectId>,
+    pub(crate) listener: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+    pub(crate) interruption: Shared<BoxFuture<'static, ()>>,
 }
 
 impl Engine {
@@ -110,12 +128,13 @@ impl Engine {
             }
         });
         let store = store.through(cluster.clone());
-        Self { cluster, store, options, redactor, listener, interruption: interruption.boxed().shared() }
+        let (spared, interruption) = (HashSet::new(), interruption.boxed().shared());
+        Self { cluster, store, options, redactor, spared, listener, interruption }
     }
 
-    /// A delete needs the project only to know which modules are meant.
-    pub async fn plan(&self, project: &Project, operation: Operation) -> Result<Plan, Error> {
-        self.interruptible(self.replanning(async || Ok(self.prepare(project, operation).await?.1))).await
+    /// A delete or a rollback needs the project only for its policy, and to know which modules are meant.
+    pub async fn plan(&self, project: &Project, goal: Goal<'_>) -> Result<Plan, Error> {
+        self.interruptible(self.replanning(async || Ok(self.prepare(project, goal).await?.1))).await
     }
 
     /// `confirm` is asked about each plan that changes an object, just after its [`Event::Plan`].
@@ -125,25 +144,39 @@ impl Engine {
     pub async fn run(
         &self,
         project: &Project,
-        operation: Operation,
+        goal: Goal<'_>,
         confirm: impl AsyncFn(&Plan) -> bool,
     ) -> Result<Summary, Error> {
-        if operation == Operation::Delete && !self.interruptible(self.has_traces()).await? {
-            let (release, counts, outcome) = (self.store.release().clone(), Counts::default(), Outcome::Deleted);
+        if matches!(goal, Goal::Delete) && !self.interruptible(self.has_traces()).await? {
             return Ok(Summary {
-                release,
-                operation,
-                outcome,
+                release: self.store.release().clone(),
+                operation: Operation::Delete,
+                restores: None,
+                outcome: Outcome::Deleted,
                 revision: None,
                 changed: false,
-                counts,
+                counts: Counts::default(),
                 record: Vec::new(),
             });
         }
         let mut lock = None;
+        let result = self.run_with(project, goal, confirm, &mut lock).await;
+        self.release_lock(&mut lock).await;
+        result
+    }
+
+    pub(crate) async fn run_with(
+        &self,
+        project: &Project,
+        goal: Goal<'_>,
+        confirm: impl AsyncFn(&Plan) -> bool,
+        lock: &mut Option<Lock>,
+    ) -> Result<Summary, Error> {
         let attempt = async || {
             let decide = async {
-                let (app, plan) = self.prepare(project, operation).await?;
+                let prepared = self.prepare(project, goal);
+                // Bad input is reported at once, whatever the cluster does.
+                let ((app, plan), traces) = try_join!(prepared, self.store.traces().map(Ok))?;
                 if !plan.terminating.is_empty() {
                     run::await_terminating(self, &plan).await?;
                     return Err(berth_state::Error::Changed(plan.release).into());
@@ -152,14 +185,31 @@ impl Engine {
                 if plan.counts.writes() > 0 && !confirm(&plan).await {
                     return Err(Error::Declined);
                 }
-                Ok((app, plan))
+                Ok((app, plan, traces.ok()))
             };
-            let (app, plan) = self.interruptible(decide).await?;
-            run::execute(self, project, &app, plan, &mut lock).await
+            let (app, mut plan, traces) = self.interruptible(decide).await?;
+            match run::execute(self, project, &app, &mut plan, lock).await {
+                Ok(summary) => {
+                    let found = traces.zip(plan.stored.as_ref()).filter(|_| !summary.changed);
+                    if found.is_some_and(|(traces, stored)| self.store.has_litter(traces, &stored.head)) {
+                        self.interruptible(self.clear_litter(lock)).await?;
+                    }
+                    Ok(summary)
+                }
+                Err(Error::Failed(mut problems)) if self.options.rolls_back_on_failure && lock.is_some() => {
+                    match self.undo(project, &plan, lock).await {
+                        Ok(result) => problems.last_mut().into_iter().for_each(|last| last.notes.push(result.clone())),
+                        Err(error) => {
+                            let faults = error.into_diagnostics().into_iter();
+                            problems.extend(faults.map(|fault| fault.note("this has stopped the rollback")));
+                        }
+                    }
+                    Err(Error::Failed(problems))
+                }
+                Err(error) => Err(error),
+            }
         };
-        let result = self.replanning(attempt).await;
-        self.unlock(&mut lock).await;
-        result
+        self.replanning(attempt).await
     }
 
     pub(crate) fn emit(&self, event: Event<'_>) {
@@ -175,8 +225,7 @@ impl Engine {
 
     /// A run that was killed before its first record, or after its last, leaves chunks or a Lease and no head.
     async fn has_traces(&self) -> Result<bool, Error> {
-        let (secrets, holder) = try_join!(self.store.secrets(), Lock::holder(&self.store))?;
-        let has_traces = !secrets.is_empty() || holder.is_some();
+        let has_traces = !self.store.traces().await?.is_empty();
         if !has_traces {
             self.check_not_recorded_elsewhere().await?;
         }
@@ -196,28 +245,44 @@ impl Engine {
         ))
     }
 
-    async fn prepare(&self, project: &Project, operation: Operation) -> Result<(App, Plan), Error> {
+    pub(crate) async fn prepare(&self, project: &Project, goal: Goal<'_>) -> Result<(App, Plan), Error> {
         let resolve = async |head| {
             let (rendered, remotes) = self.render_at(project, head).await?;
             App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await
         };
-        let (stored, app) = if operation == Operation::Delete {
-            (self.store.head().await?, App::empty(project))
-        } else if project.has_charts() || project.params.remembers() {
-            // What a chart looks up or a release remembers must not be older than the head that the intent will be checked against.
-            let stored = self.store.head().await?;
-            let app = resolve(stored.as_ref().map(|stored| stored.head.clone())).await?;
-            (stored, app)
-        } else {
-            // The connection is made while files are read, and bad input is reported even if that fails.
-            let (stored, app) = try_join!(self.store.head().map(Ok), resolve(None))?;
-            (stored?, app)
+        let (operation, stored, mut app) = match goal {
+            Goal::Delete => (Operation::Delete, self.store.head().await?, App::empty(project)),
+            Goal::Rollback(number) => {
+                let stored = self.existing_head().await?;
+                let app = self.recall(project, &stored, number).await?;
+                (Operation::Rollback, Some(stored), app)
+            }
+            Goal::Saved(saved) => {
+                let stored = self.store.head().await?;
+                let app = saved.open(self, project, stored.as_ref()).await?;
+                (Operation::Deploy, stored, app)
+            }
+            // What a chart looks up or a release remembers must not be older than the head that the intent replaces.
+            Goal::Deploy if project.has_charts() || project.params.remembers() => {
+                let stored = self.store.head().await?;
+                let app = resolve(stored.as_ref().map(|stored| stored.head.clone())).await?;
+                (Operation::Deploy, stored, app)
+            }
+            Goal::Deploy => {
+                // The connection is made while files are read, and bad input is reported even if that fails.
+                let (stored, app) = try_join!(self.store.head().map(Ok), resolve(None))?;
+                (Operation::Deploy, stored?, app)
+            }
         };
+        app.spared.clone_from(&self.spared);
         self.memory(stored.as_ref().map(|stored| &stored.head))?.teach(&self.redactor);
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))
             .for_each(|secret| self.redactor.learn(secret.body()));
         let plan = plan::build(self, project, &app, operation, stored).await?;
+        if let Goal::Saved(saved) = goal {
+            saved.check(&plan)?;
+        }
         app.images.unused().iter().for_each(|warning| self.emit(Event::Warning(warning)));
         Ok((app, plan))
     }
@@ -231,12 +296,5 @@ impl Engine {
             }
         }
         attempt().await
-    }
-
-    pub(crate) async fn unlock(&self, lock: &mut Option<Lock>) {
-        let Some(lock) = lock.take() else { return };
-        if let Err(error) = lock.release().await {
-            self.emit(Event::Warning(&Diagnostic::new(format!("the lock is left to expire: {error}"))));
-        }
     }
 }

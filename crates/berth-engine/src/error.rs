@@ -40,8 +40,9 @@ impl Error {
     pub fn into_diagnostics(self) -> Vec<Diagnostic> {
         match self {
             Self::Input(problems) | Self::Refused(problems) | Self::Failed(problems) => problems,
-            Self::State(error @ berth_state::Error::Locked { .. }) => {
-                Diagnostic::new(error.to_string()).hint("to wait for it, pass --lock-timeout 5m").into()
+            Self::State(ref error @ berth_state::Error::Locked { ref holder, .. }) => {
+                let problem = Diagnostic::new(error.to_string()).note(format!("the lock's ID is {}", holder.id));
+                problem.hint("to wait for it, pass --lock-timeout 5m").into()
             }
             other => Diagnostic::new(other.to_string()).into(),
         }

@@ -7,7 +7,8 @@
 //!             └ what is sent, and in which order
 //! ```
 //!
-//! Deleting is the same with no objects. The engine reports through [`Event`]s and never prints.
+//! Deleting is the same with no objects, and a rollback with recorded ones.
+//! The engine reports through [`Event`]s and never prints.
 
 mod annotations;
 mod app;
@@ -18,21 +19,25 @@ mod event;
 mod graph;
 mod helm;
 mod live;
+mod locking;
 mod marketplace;
 mod ownership;
 mod plan;
 mod preflight;
 mod refusal;
 mod rendering;
+mod rollback;
 mod run;
+mod saved;
 mod status;
 mod wait;
 
 pub use check::{Checked, check};
-pub use engine::{Engine, Options, Summary};
+pub use engine::{Engine, Goal, Options, Summary};
 pub use error::Error;
 pub use event::Event;
 pub use ownership::{Drift, Editor};
 pub use plan::{Action, Change, FieldChange, Plan};
 pub use preflight::ClusterLookup;
+pub use saved::SavedPlan;
 pub use status::{Health, ObjectStatus, ReleaseStatus};

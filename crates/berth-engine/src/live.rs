@@ -13,11 +13,12 @@ const FEW: usize = 3;
 /// How many objects of other owners a list may bring along before asking by name is cheaper.
 const BYSTANDERS: usize = 500;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Live {
     objects: HashMap<ObjectId, LiveObject>,
 }
 
+#[derive(Debug)]
 pub(crate) struct LiveObject {
     /// At a version that is served now, which need not be the one that was asked for.
     pub(crate) resource: Resource,

@@ -52,7 +52,7 @@ impl Engine {
     pub(crate) fn memory(&self, head: Option<&Head>) -> Result<Memory, Error> {
         let params = head.map(|head| &head.params).filter(|params| !params.is_null());
         // The reason would quote them.
-        let damaged = |_| self.store.damaged(&self.store.name(), "has parameters that cannot be read".into()).into();
+        let damaged = |_| self.store.damaged("has parameters that cannot be read".into()).into();
         Ok(params.map(Memory::deserialize).transpose().map_err::<Error, _>(damaged)?.unwrap_or_default())
     }
 

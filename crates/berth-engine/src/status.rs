@@ -2,7 +2,7 @@
 
 use berth_manifest::{Diagnostic, ObjectId, kinds};
 use berth_project::Project;
-use berth_state::{Entry, Holder, Lock, ReleaseId, Revision};
+use berth_state::{Entry, Head, Holder, ReleaseId, Revision, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
 use serde::Serialize;
@@ -49,14 +49,23 @@ impl Engine {
         self.interruptible(self.replanning(async || self.look_at_release(&App::empty(project)).await)).await
     }
 
+    pub async fn history(&self) -> Result<Head, Error> {
+        Ok(self.interruptible(self.existing_head()).await?.head)
+    }
+
+    pub(crate) async fn existing_head(&self) -> Result<Stored, Error> {
+        if let Some(stored) = self.store.head().await? {
+            return Ok(stored);
+        }
+        self.check_not_recorded_elsewhere().await?;
+        let problem =
+            Diagnostic::new(format!("there is no release {} in {}", self.store.release(), self.cluster.name()));
+        Err(Error::Input(problem.hint("`berth list --all-namespaces` shows those that there are").into()))
+    }
+
     async fn look_at_release(&self, scope: &App) -> Result<ReleaseStatus, Error> {
-        let (stored, lock) = try_join!(self.store.head(), Lock::holder(&self.store))?;
-        let release = self.store.release().clone();
-        let Some(stored) = stored else {
-            self.check_not_recorded_elsewhere().await?;
-            let problem = Diagnostic::new(format!("there is no release {release} in {}", self.cluster.name()));
-            return Err(Error::Input(problem.hint("`berth list --all-namespaces` shows those that there are").into()));
-        };
+        let (lease, release) = (self.store.lease(), self.store.release().clone());
+        let (stored, lock) = try_join!(self.existing_head(), lease.holder().err_into())?;
         let mut index = self.store.index(&stored).await?;
         index.retain(|entry| !entry.is_hook && scope.covers(entry));
         let mut live = Live::default();

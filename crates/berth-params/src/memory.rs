@@ -20,11 +20,20 @@ pub struct Memory(pub(crate) BTreeMap<String, Remembered>);
 pub(crate) struct Remembered {
     pub(crate) kind: Kind,
     pub(crate) value: Value,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    generated: bool,
     /// Newest first. Live objects and earlier revisions may still hold them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) former: Vec<Value>,
+    former: Vec<Former>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) issue: Option<Issue>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Former {
+    value: Value,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    generated: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -56,27 +65,67 @@ impl Memory {
         })
     }
 
-    pub(crate) fn set(&mut self, name: &str, kind: Kind, value: Value, issue: Option<Issue>) {
-        let (mut former, mut issue) = (Vec::new(), issue);
+    pub(crate) fn set(&mut self, name: &str, kind: Kind, value: Value) {
+        let mut new = Remembered { kind, value, generated: false, former: Vec::new(), issue: None };
         if let Some(old) = self.0.remove(name) {
-            issue = issue.or(old.issue.filter(|_| old.value == value));
-            former = [old.value]
-                .into_iter()
-                .chain(old.former)
-                .filter(|old| *old != value && kind != Kind::Storage)
-                .take(MAX_FORMER)
-                .collect();
+            if old.value == new.value {
+                (new.generated, new.issue) = (old.generated, old.issue);
+            }
+            let all = [Former { value: old.value, generated: old.generated }].into_iter().chain(old.former);
+            new.former = all.filter(|old| old.value != new.value && kind != Kind::Storage).take(MAX_FORMER).collect();
         }
-        self.0.insert(name.to_owned(), Remembered { kind, value, former, issue });
+        self.0.insert(name.to_owned(), new);
+    }
+
+    pub(crate) fn set_generated(&mut self, name: &str, kind: Kind, value: Value, issue: Option<Issue>) {
+        self.set(name, kind, value);
+        self.0.entry(name.to_owned()).and_modify(|new| (new.generated, new.issue) = (true, issue));
     }
 
     pub fn teach(&self, redactor: &Redactor) {
         let secret = self.0.values().filter(|known| known.kind != Kind::Storage);
         secret
-            .flat_map(|known| [&known.value].into_iter().chain(&known.former))
+            .flat_map(|known| [&known.value].into_iter().chain(known.former.iter().map(|old| &old.value)))
             .flat_map(texts)
             .for_each(|text| redactor.learn_value(&text));
     }
+
+    /// Puts today's values in place of generated ones that have been rotated since the objects were recorded.
+    ///
+    /// A value that the user chose is left, since it may be an ordinary word.
+    pub fn refresh<'a>(&self, objects: impl IntoIterator<Item = &'a mut Value>) {
+        let mut pairs = Vec::new();
+        for known in self.0.values() {
+            for old in known.former.iter().filter(|old| old.generated) {
+                texts(&old.value).iter().zip(texts(&known.value)).for_each(|(old, new)| pair_up(old, &new, &mut pairs));
+            }
+        }
+        objects.into_iter().filter(|_| !pairs.is_empty()).for_each(|object| replace_within(object, &pairs));
+    }
+}
+
+fn pair_up(old: &Value, new: &Value, pairs: &mut Vec<(String, String)>) {
+    if let (Value::String(old), Value::String(new)) = (old, new) {
+        pairs.push((old.clone(), new.clone()));
+    }
+    old.entries().for_each(|(key, old)| pair_up(old, &new[key], pairs));
+}
+
+fn replace_within(value: &mut Value, pairs: &[(String, String)]) {
+    match value {
+        Value::String(text) => *text = replaced(text, pairs),
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_within(item, pairs)),
+        Value::Object(map) => map.values_mut().for_each(|item| replace_within(item, pairs)),
+        _ => {}
+    }
+}
+
+/// Also under any number of layers of base64.
+fn replaced(text: &str, pairs: &[(String, String)]) -> String {
+    let decoded = BASE64_STANDARD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let inner = decoded.filter(|inner| !inner.is_empty()).map(|inner| BASE64_STANDARD.encode(replaced(&inner, pairs)));
+    let outer = || pairs.iter().fold(text.to_owned(), |text, (old, new)| text.replace(old, new));
+    inner.filter(|inner| inner != text).unwrap_or_else(outer)
 }
 
 /// The value, and what a Marketplace app gets out of it: a password in base64, or a certificate in JSON.

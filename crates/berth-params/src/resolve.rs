@@ -226,7 +226,7 @@ impl<'a> Resolver<'a> {
             };
         };
         if param.is_secret && !param.is_generated() {
-            self.resolved.memory.set(&param.name, Kind::Secret, value.clone(), None);
+            self.resolved.memory.set(&param.name, Kind::Secret, value.clone());
         }
         self.resolved.values.insert(param.name.clone(), value);
         Ok(())
@@ -273,7 +273,7 @@ impl<'a> Resolver<'a> {
             *news = known
                 .filter(|known| known.value != *value)
                 .map(|_| format!("the {noun} `{name}` is replaced by the one that is given"));
-            self.resolved.memory.set(name, kind, value.clone(), None);
+            self.resolved.memory.set(name, kind, value.clone());
             return Ok(given);
         }
         if settings.is_listing {
@@ -305,7 +305,7 @@ impl<'a> Resolver<'a> {
                 (json!({"privateKey": made.key, "certificate": made.pem}), Some(made.issue))
             }
         };
-        self.resolved.memory.set(name, kind, value.clone(), issue);
+        self.resolved.memory.set_generated(name, kind, value.clone(), issue);
         Ok(Some((value, "generated".into())))
     }
 
@@ -350,7 +350,7 @@ impl<'a> Resolver<'a> {
                     .or(facts.default_storage.clone());
                 let storage = chosen.unwrap_or_else(Storage::fallback);
                 let storage = if *is_ssd { storage.on_ssd() } else { storage };
-                self.resolved.memory.set(&param.name, Kind::Storage, json!(storage), None);
+                self.resolved.memory.set(&param.name, Kind::Storage, json!(storage));
                 name = storage.existing.clone().unwrap_or_else(|| dns_name(&[namespace, app, &param.name]));
                 storage.existing.is_none().then(|| storage.class(&name)).into_iter().collect()
             }

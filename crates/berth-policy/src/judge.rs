@@ -15,7 +15,7 @@ use crate::references::{self, References};
 use crate::review::{Author, Review};
 use crate::rules::{admission_policy, defaults};
 use crate::workload::{self, Workload};
-use crate::world::{Overlay, World};
+use crate::world::{Overlay, World, name_of};
 use crate::{Answers, Change, Deploy, Lookup, Policy, Query, Rule, Severity, Subject, Tried, Verdict, trial};
 
 pub struct Report {
@@ -106,6 +106,7 @@ impl<'a> Judge<'a> {
             found.retain(|finding| !is_waived(subject, finding));
             self.findings.extend(found.into_iter().map(|finding| (at, finding)));
         }
+        self.findings.extend(references::check_node_ports(subjects));
         self.findings.extend(quota::check(self.world, self.deploy, &demands));
     }
 
@@ -135,6 +136,7 @@ impl<'a> Judge<'a> {
         let address = (id.clone(), subject.object.version(), subject.resource);
         let mut review = Review::new(self.world, self.policy, address, Cow::Borrowed(subject.body()));
         (review.old, review.is_defaulted) = (subject.old(), subject.stored.is_some() || schema.is_some());
+        review.is_early = subject.change == Change::Hook { is_early: true };
         let outdated = trial::outdated_rules(&review);
         let is_admitted = review.creates(kinds::POD) || review.creates(kinds::CLAIM);
         let needs_trial = is_admitted && !(is_settled && outdated.is_empty());
@@ -200,6 +202,7 @@ impl<'a> Judge<'a> {
             return review.findings.into_iter().map(|finding| finding.under(&path)).collect();
         }
         let mut findings = self.admit_new(&mut review, demand, &path, 1);
+        findings.extend(self.admit_go_between(workload));
         findings.extend(self.admit_ephemeral_claims(subject, &review.object, &path, demand));
         match workload.missing_claims(self.world) {
             Err(unknown) => findings.push(Finding::unverified(Rule::ResourceQuota, &unknown.0)),
@@ -218,6 +221,24 @@ impl<'a> Judge<'a> {
         {
             findings.iter_mut().for_each(|finding| finding.soften("no node is meant to run it now"));
         }
+        findings
+    }
+
+    /// Only a policy has anything against a ReplicaSet or a Job that it has not against their pods.
+    fn admit_go_between(&self, workload: Workload<'a>) -> Vec<Finding> {
+        let Some((made, resource, controller)) = workload.go_between() else { return Vec::new() };
+        let owner = workload.subject.id();
+        let id = ObjectId::new((&owner.group, made["kind"].text()), &owner.namespace, name_of(&made));
+        let note = format!("that is about the {} that its controller makes", id.kind);
+        let mut review = Review::new(self.world, self.policy, (id, "v1", resource), Cow::Owned(made));
+        review.author = Author::Controller(controller);
+        review.admit(&[Rule::ValidatingAdmissionPolicy]);
+        let mut findings = std::mem::take(&mut review.findings);
+        trial::allow_for_webhooks(&review, &mut findings);
+        // That policies cannot be read has been said of its pods.
+        findings
+            .retain(|finding| finding.severity != Severity::Unverified || finding.said.message.starts_with("policy"));
+        findings.iter_mut().for_each(|finding| finding.said.notes.push(note.clone()));
         findings
     }
 
@@ -270,7 +291,8 @@ impl<'a> Judge<'a> {
         let resource = if group_kind == kinds::POD { "pods" } else { "persistentvolumeclaims" };
         let id = ObjectId::new(group_kind, &subject.id().namespace, "");
         let mut review = Review::new(self.world, self.policy, (id, "v1", resource), Cow::Owned(object));
-        review.is_defaulted = subject.stored.is_some();
+        (review.is_defaulted, review.is_early) =
+            (subject.stored.is_some(), subject.change == Change::Hook { is_early: true });
         review
     }
 }

@@ -29,7 +29,7 @@ mod world;
 pub use deploy::{Change, Deploy, Subject, Tried};
 pub use finding::{Rule, Severity, Verdict};
 pub use judge::{Report, first_questions, judge};
-pub use references::PROVIDED;
+pub use references::{PROVIDED, is_provided};
 pub use rules::classes::default_storage_class;
 pub use settings::Policy;
 pub use snapshot::Snapshot;

@@ -1,8 +1,9 @@
 //! The ConfigMaps, Secrets, keys and claims without which a pod is admitted, and never starts.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 
-use berth_manifest::pod::{PodSpec, Reference};
+use berth_manifest::pod::{PodSpec, Reference, located};
 use berth_manifest::{Diagnostic, FieldPath, Object, ObjectId, Step, ValueExt, kinds};
 use itertools::Itertools;
 use serde_json::Value;
@@ -15,7 +16,7 @@ use crate::{Change, Deploy, Rule, Subject, rules};
 /// On a workload: the `KIND/NAME` of each object that something outside the deploy will create.
 pub const PROVIDED: &str = "berth.dev/provided";
 
-pub(crate) fn is_provided(object: &Object, id: &ObjectId) -> bool {
+pub fn is_provided(object: &Object, id: &ObjectId) -> bool {
     let listed = object.annotation(PROVIDED).unwrap_or_default().split([',', ' ', '\n']);
     listed
         .filter_map(|item| item.split_once('/'))
@@ -197,4 +198,21 @@ fn orders(subject: &Subject<'_>, id: &ObjectId) -> bool {
                     .any(|(key, _)| ["inject", "replicat", "reflect", "generat"].iter().any(|word| key.contains(word)))
         }
     }
+}
+
+/// Each Service's own dry run finds the port free.
+pub(crate) fn check_node_ports(subjects: &[Subject<'_>]) -> Vec<(usize, Finding)> {
+    let (mut takers, mut findings) = (HashMap::new(), Vec::new());
+    for (at, service) in subjects.iter().enumerate().filter(|(_, own)| own.id().is(kinds::SERVICE) && own.is_written())
+    {
+        for (path, port) in located(&service.object.body()["spec"], &FieldPath::of(&["spec"]), "ports") {
+            let number = port["nodePort"].count();
+            let first = *takers.entry(number).or_insert(service.id());
+            if number != 0 && first != service.id() {
+                let said = Diagnostic::new(format!("asks for the node port {number}, and so does {first}"));
+                findings.push((at, Finding::error(Rule::References, path.key("nodePort"), said)));
+            }
+        }
+    }
+    findings
 }

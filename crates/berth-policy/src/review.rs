@@ -32,6 +32,8 @@ pub(crate) struct Review<'a> {
     pub(crate) author: Author<'a>,
     /// Whether the object has every default that a server would give it.
     pub(crate) is_defaulted: bool,
+    /// Whether it is from a hook that runs before its chart's objects exist.
+    pub(crate) is_early: bool,
     /// Present if a server has accepted the object: words for what it did not see as it will be.
     pub(crate) unseen: Option<Vec<&'static str>>,
     /// What each LimitRange has filled in: its name, the container's path, `requests` or `limits`, and the resource.
@@ -58,6 +60,7 @@ impl<'a> Review<'a> {
             old: None,
             author: Author::Caller,
             is_defaulted: false,
+            is_early: false,
             unseen: None,
             defaults: Vec::new(),
             findings: Vec::new(),

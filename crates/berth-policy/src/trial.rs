@@ -142,7 +142,7 @@ pub(crate) fn admit<'a>(review: &mut Review<'a>, enabled: &[Rule]) -> Outcome<'a
             if let Some(prerequisites) = prerequisites {
                 return Outcome {
                     prerequisites,
-                    ..untried(review, enabled, "the server refuses them until this deploy is made")
+                    ..untried(review, enabled, "its refusal of a stand-in may not hold for them")
                 };
             }
             review.admit(enabled);

@@ -80,7 +80,9 @@ impl<'a> Workload<'a> {
     pub(crate) fn replicas(self, world: &World<'_>, pod: &Value) -> Known<i64> {
         if self.is(kinds::DAEMON_SET) {
             let nodes = world.list_live(kinds::NODE, "")?.iter();
-            return Ok(nodes.filter(|node| runs_on(&pod["spec"], node)).count() as i64);
+            let mut spec = pod["spec"].clone();
+            spec.set_at(&["affinity"], self.path().get(self.subject.body())["spec"]["affinity"].clone());
+            return Ok(nodes.filter(|node| runs_on(&spec, node)).count() as i64);
         }
         Ok(self.spec()["replicas"].as_i64().unwrap_or(1))
     }
@@ -103,6 +105,12 @@ impl<'a> Workload<'a> {
             _ => share(&rolling["maxUnavailable"], replicas, true).unwrap_or(1),
         };
         let spared = if replaces { rolling["partition"].count().min(replicas) } else { replicas };
+        // The pods with new ordinals come before the others go.
+        let start = |spec: &Value| spec["ordinals"]["start"].count();
+        let shift = self.subject.old().map_or(0, |old| (start(&old["spec"]) - start(self.spec())).abs().min(replicas));
+        if shift > 0 {
+            return Rollout { spared: spared.min(replicas - shift), least: replicas };
+        }
         Rollout { spared, least: replicas.saturating_sub(unavailable) }
     }
 
@@ -173,8 +181,51 @@ impl<'a> Workload<'a> {
                 }
             }
         }
+        if self.is(kinds::DAEMON_SET) {
+            tie_to_node(&mut pod);
+        }
+        let job_spec = if self.is(kinds::CRON_JOB) { &self.spec()["jobTemplate"]["spec"] } else { self.spec() };
+        if job_spec["completionMode"] == "Indexed" {
+            pod.set_at(&["spec", "hostname"], format!("{job}-0"));
+            for marks in ["labels", "annotations"] {
+                pod.set_at(&["metadata", marks, "batch.kubernetes.io/job-completion-index"], "0");
+            }
+        }
         defaults::fill(kinds::POD, &mut pod);
         pod
+    }
+
+    /// What stands between it and its pods, with that object's resource and the controller that makes it.
+    pub(crate) fn go_between(self) -> Option<(Value, &'static str, &'static str)> {
+        let (id, body) = (self.subject.id(), self.subject.body());
+        let (api, kind, mut made, names) = match id.group_kind() {
+            kinds::DEPLOYMENT if self.has_new_template() => {
+                let Value::Object(mut spec) = self.spec().clone() else { return None };
+                spec.retain(|key, _| ["replicas", "minReadySeconds", "selector", "template"].contains(&key.as_str()));
+                let mut made =
+                    json!({"metadata": {"labels": spec.get("template")?["metadata"]["labels"]}, "spec": spec});
+                for labels in [
+                    &["metadata", "labels"][..],
+                    &["spec", "selector", "matchLabels"],
+                    &["spec", "template", "metadata", "labels"],
+                ] {
+                    made.set_at(&[labels, &["pod-template-hash"]].concat(), HASH);
+                }
+                body["metadata"]["annotations"]
+                    .entries()
+                    .for_each(|(key, value)| made.set_at(&["metadata", "annotations", key], value.clone()));
+                ("apps/v1", "ReplicaSet", made, ("replicasets", "deployment-controller"))
+            }
+            kinds::CRON_JOB => ("batch/v1", "Job", self.spec()["jobTemplate"].clone(), ("jobs", "cronjob-controller")),
+            _ => return None,
+        };
+        let owner = json!({"apiVersion": api, "kind": id.kind, "name": id.name, "uid": UID, "controller": true});
+        made.set_at(&["apiVersion"], api);
+        made.set_at(&["kind"], kind);
+        made.set_at(&["metadata", "name"], format!("{}-{HASH}", id.name));
+        made.set_at(&["metadata", "namespace"], id.namespace.as_str());
+        made.set_at(&["metadata", "ownerReferences"], json!([owner]));
+        Some((made, names.0, names.1))
     }
 
     /// For each of a StatefulSet's templates: its path, a claim from it, and how many of those do not exist yet.
@@ -193,6 +244,24 @@ impl<'a> Workload<'a> {
             missing.extend((count > 0).then_some((path, claim, count)));
         }
         Ok(missing)
+    }
+}
+
+/// What a DaemonSet's controller adds to each pod.
+fn tie_to_node(pod: &mut Value) {
+    let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node"]}]}]);
+    pod.set_at(
+        &["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"],
+        terms,
+    );
+    let evicting = ["not-ready", "unreachable"].map(|key| (key, "NoExecute"));
+    let barring = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"].into_iter();
+    let barring = barring.chain((pod["spec"]["hostNetwork"] == true).then_some("network-unavailable"));
+    let Some(tolerations) = pod["spec"].child_list("tolerations") else { return };
+    for (key, effect) in evicting.into_iter().chain(barring.map(|key| (key, "NoSchedule"))) {
+        let added = json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
+        tolerations.retain(|own| ["key", "operator", "effect"].iter().any(|field| own[field] != added[field]));
+        tolerations.push(added);
     }
 }
 

@@ -219,6 +219,7 @@ impl<'a> World<'a> {
         };
         Ok(found.cloned().map(|mut namespace| {
             namespace.set_at(&["metadata", "labels", "kubernetes.io/metadata.name"], name);
+            namespace.fill_at(&["status", "phase"], "Active");
             namespace
         }))
     }

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use berth_manifest::{Diagnostic, FieldPath, Origin, Place};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::process::{self, Output};
 use crate::{Problems, gather};
 
-#[derive(Default, Clone, Deserialize, JsonSchema)]
+#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hooks {
     /// Run after the plan is confirmed and before the first write.
@@ -19,7 +19,7 @@ pub struct Hooks {
     pub after: Vec<Hook>,
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Hook {
     Host(HostHook),
@@ -27,7 +27,7 @@ pub enum Hook {
 }
 
 /// A command on this machine.
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct HostHook {
     /// The program and its arguments. No shell is involved.
@@ -47,7 +47,7 @@ pub struct HostHook {
 }
 
 /// A command in each running container that matches.
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ContainerHook {
     /// The program and its arguments. No shell is involved.

@@ -9,6 +9,7 @@ mod hooks;
 mod images;
 mod load;
 mod marketplace;
+mod outline;
 mod params;
 mod process;
 mod project;
@@ -23,9 +24,11 @@ pub use hooks::{ContainerHook, Hook, Hooks, HostHook};
 pub use images::{DigestSource, ImageFlags, Images, image_fields};
 pub use load::{Command, Request, load};
 pub use marketplace::give_deployer_values;
+pub use outline::Outline;
 pub use params::{ValueFlags, load_urls};
 pub use project::{Module, Project, Remote, State};
 pub use render::{Part, Rendered, Surroundings};
+pub use sources::open;
 
 /// The path that stands for standard input.
 pub const STDIN: &str = "-";

@@ -6,7 +6,7 @@ use berth_manifest::{Diagnostic, ObjectId, Place, Redactor};
 use berth_params::Params;
 use berth_policy::Policy;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Surroundings;
 use crate::hooks::{Hooks, RenderHooks};
@@ -42,7 +42,7 @@ pub struct Project {
 }
 
 /// Where the release is recorded.
-#[derive(Default, Clone, Deserialize, JsonSchema)]
+#[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct State {
     /// The namespace for the release's Secrets and Lease. By default, the release's own.

@@ -28,6 +28,7 @@ pub struct Surroundings {
     pub facts: Facts,
 }
 
+#[derive(Default)]
 pub struct Rendered {
     pub parts: Vec<Part>,
     pub images: Images,

@@ -47,7 +47,8 @@ impl<'a> ControlPlane<'a> {
         self.start_api_server(port, settings)?;
 
         let kubeconfig = self.folder.join(credentials::kubeconfig_name(SYSTEM));
-        let cluster = Cluster::new(&ConnectOptions { kubeconfig: Some(kubeconfig), ..ConnectOptions::default() })?;
+        let cluster =
+            Cluster::new(&ConnectOptions { kubeconfigs: Some(vec![kubeconfig]), ..ConnectOptions::default() })?;
         let hasty = cluster.with_patience(Duration::ZERO);
         self.until(async || hasty.get_path("/readyz").await.is_ok()).await?;
         if settings.api_only {

@@ -27,6 +27,14 @@ impl Chunk {
     }
 }
 
+pub(crate) fn cut(bytes: &[u8]) -> impl Iterator<Item = Chunk> {
+    bytes.chunks(MAX_BYTES).map(|piece| Chunk::new(piece.to_vec()))
+}
+
+pub(crate) fn digests(chunks: &[Chunk]) -> Vec<Digest> {
+    chunks.iter().map(|chunk| chunk.digest).collect()
+}
+
 /// The content of the chunk named `digest`, unless `compressed` is something else.
 pub(crate) fn decompress(digest: Digest, compressed: &[u8]) -> Option<Vec<u8>> {
     zstd::bulk::decompress(compressed, MAX_BYTES).ok().filter(|bytes| Digest::of(bytes) == digest)
@@ -43,7 +51,7 @@ pub(crate) fn pack<T: Serialize>(mut values: Vec<(&ObjectId, T)>, per_chunk: u32
         serde_json::to_writer(&mut pending, value)?;
         pending.push(b'\n');
         if position + 1 == values.len() || Digest::of(id.to_string()).is_one_in(per_chunk) {
-            chunks.extend(pending.chunks(MAX_BYTES).map(|piece| Chunk::new(piece.to_vec())));
+            chunks.extend(cut(&pending));
             pending.clear();
         }
     }

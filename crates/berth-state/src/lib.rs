@@ -10,21 +10,27 @@
 
 mod chunk;
 mod error;
+mod lease;
 mod lock;
 mod record;
 mod release_id;
+mod shelf;
 mod store;
 mod writer;
 
 pub use error::Error;
-pub use lock::{Holder, Lock, LockOptions};
-pub use record::{BorrowedImage, Chart, Counts, Entry, Head, Operation, Outcome, Revision, Stage};
+pub use lease::{Holder, Lease, TERRAFORM_LOCK_INFO};
+pub use lock::{Lock, LockOptions};
+pub use record::{
+    BorrowedImage, Chart, Counts, Entry, Head, Operation, Outcome, Part, PartId, Remote, Revision, Stage,
+};
 pub use release_id::{NAME_LABEL, NAMESPACE_LABEL, ReleaseId};
-pub use store::{Store, Stored};
+pub use shelf::Shelf;
+pub use store::{Store, Stored, Traces};
 pub use writer::{Intent, Inventory, Writer};
 
 /// Who is running this process, as `user@host`.
-fn whoami() -> String {
+pub fn whoami() -> String {
     let or_unknown = |name: Result<String, _>| name.unwrap_or_else(|_| "unknown".to_owned());
     format!("{}@{}", or_unknown(whoami::username()), or_unknown(whoami::hostname()))
 }

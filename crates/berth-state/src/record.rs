@@ -29,9 +29,29 @@ pub struct Head {
 }
 
 impl Head {
+    /// Oldest first.
+    pub fn revisions(&self) -> impl DoubleEndedIterator<Item = &Revision> {
+        self.earlier.iter().chain([&self.latest])
+    }
+
+    /// A revision that has left the history lives on in a rollback to it.
+    pub fn revision(&self, number: u64) -> Option<&Revision> {
+        let own = self.revisions().find(|revision| revision.number == number);
+        own.or_else(|| self.revisions().rfind(|revision| revision.restores == Some(number)))
+    }
+
+    /// Where a rollback goes unless it is told: on with one that did not finish, or to the last other success.
+    pub fn previous(&self) -> Option<u64> {
+        let Self { latest, earlier, .. } = self;
+        let is_other = |revision: &Revision| !latest.outcome.is_success() || revision.parts != latest.parts;
+        let success = earlier.iter().rfind(|revision| revision.outcome.is_success() && is_other(revision));
+        let is_cut_off = matches!(latest.outcome, Outcome::Pending | Outcome::Interrupted);
+        latest.restores.filter(|_| is_cut_off).or(success.map(|revision| revision.number))
+    }
+
     pub(crate) fn chunks(&self) -> impl Iterator<Item = Digest> {
-        let revisions = self.earlier.iter().chain([&self.latest]);
-        revisions.flat_map(|revision| &revision.bodies).chain(&self.index).copied()
+        let parts = self.revisions().flat_map(|revision| &revision.parts);
+        parts.flat_map(|part| &part.bodies).chain(&self.index).copied()
     }
 }
 
@@ -39,13 +59,62 @@ impl Head {
 pub struct Revision {
     pub number: u64,
     pub operation: Operation,
+    /// The revision that a rollback went to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restores: Option<u64>,
     pub outcome: Outcome,
+    /// The first reason why it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
     pub by: String,
     pub started: Timestamp,
     pub counts: Counts,
+    /// The first few, each as an action and an object.
+    pub changes: Vec<String>,
     /// The modules that the run was limited to, if it was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub modules: Option<Vec<String>>,
+    /// Those of other modules too, so that each revision is the whole release.
+    pub(crate) parts: Vec<StoredPart>,
+}
+
+/// A chart, or a module's other sources.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Part {
+    #[serde(flatten)]
+    pub id: PartId,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub creates_namespace: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_waiting: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<PartId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remotes: Vec<Remote>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PartId {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub module: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ObjectId>,
+}
+
+/// Somebody else's object, with the images that the release has set in it, by field.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Remote {
+    pub id: ObjectId,
+    pub version: String,
+    pub images: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredPart {
+    #[serde(flatten)]
+    pub(crate) part: Part,
     pub(crate) bodies: Vec<Digest>,
 }
 
@@ -53,7 +122,14 @@ pub struct Revision {
 #[serde(rename_all = "lowercase")]
 pub enum Operation {
     Deploy,
+    Rollback,
     Delete,
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

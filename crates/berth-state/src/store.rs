@@ -1,35 +1,41 @@
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use berth_cluster::{Cluster, OptionalExt, Partial, Resource, Selector};
+use berth_cluster::{Cluster, OptionalExt, Partial, Resource, Selector, Write};
 use berth_manifest::{Digest, ObjectId, ValueExt, kinds};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use futures::try_join;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::record::FORMAT;
-use crate::{Entry, Error, Head, ReleaseId, chunk};
-
-/// `head`, `chunk` or `lock`.
-const PART_LABEL: &str = "berth.dev/state";
-const OWNER_LABEL: &str = "berth.dev/state-of";
-const DATA_KEY: &str = "data";
+use crate::shelf::{PART_LABEL, payload};
+use crate::{Entry, Error, Head, Lease, Lock, Part, ReleaseId, Revision, Shelf};
 
 /// The place in a cluster where one release is recorded.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) cluster: Cluster,
+    pub(crate) shelf: Shelf,
     pub(crate) release: ReleaseId,
-    pub(crate) namespace: String,
-    pub(crate) secrets: Resource,
-    labels: BTreeMap<String, String>,
 }
 
 /// A head as it was read.
 #[derive(Debug, Clone)]
 pub struct Stored {
     pub head: Head,
-    pub(crate) resource_version: String,
+    pub resource_version: String,
+}
+
+/// What there is of a record, whether its head lists it or not.
+pub struct Traces {
+    secrets: Vec<String>,
+    has_lease: bool,
+}
+
+impl Traces {
+    pub fn is_empty(&self) -> bool {
+        self.secrets.is_empty() && !self.has_lease
+    }
 }
 
 impl Store {
@@ -41,7 +47,9 @@ impl Store {
         labels: BTreeMap<String, String>,
     ) -> Self {
         let namespace = namespace.unwrap_or_else(|| release.namespace().to_owned());
-        Self { cluster, release, namespace, secrets: Resource::built_in(kinds::SECRET), labels }
+        // Neither part can hold a dot, so no two releases share a name.
+        let name = format!("berth.{}.{}", release.namespace(), release.name());
+        Self { shelf: Shelf::new(cluster, namespace, name, release.name().to_owned(), labels), release }
     }
 
     /// The head of each release that is recorded in `namespace`, or with `""` anywhere.
@@ -54,11 +62,11 @@ impl Store {
     /// The same store, reached through another handle on the cluster.
     #[must_use]
     pub fn through(&self, cluster: Cluster) -> Self {
-        Self { cluster, ..self.clone() }
+        Self { shelf: self.shelf.through(cluster), release: self.release.clone() }
     }
 
     pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+        &self.shelf.cluster
     }
 
     pub fn release(&self) -> &ReleaseId {
@@ -66,94 +74,94 @@ impl Store {
     }
 
     pub fn namespace(&self) -> &str {
-        &self.namespace
+        &self.shelf.namespace
+    }
+
+    /// Of the head and of the Lease.
+    pub fn name(&self) -> &str {
+        &self.shelf.name
+    }
+
+    pub fn lease(&self) -> Lease {
+        Lease::new(self.cluster(), format!("release {}", self.release), self.shelf.metadata(self.name(), "lock"))
     }
 
     pub async fn head(&self) -> Result<Option<Stored>, Error> {
-        let secret = self.cluster.get::<Value>(self.secrets.at(&self.namespace, &self.name())).await?;
-        secret.as_ref().map(decode_head).transpose()
+        self.cluster().get::<Value>(self.shelf.at(self.name())).await?.as_ref().map(decode_head).transpose()
     }
 
     pub async fn index(&self, stored: &Stored) -> Result<Vec<Entry>, Error> {
-        let bytes = match try_join_all(stored.head.index.iter().map(|digest| self.chunk(*digest))).await {
-            Ok(pieces) => pieces.concat(),
+        self.lines(stored, &stored.head.index).await
+    }
+
+    /// Each part of one of the head's revisions, with its objects as they were sent.
+    pub async fn contents(&self, stored: &Stored, revision: &Revision) -> Result<Vec<(Part, Vec<Value>)>, Error> {
+        let parts = revision.parts.iter();
+        try_join_all(parts.map(async |own| Ok((own.part.clone(), self.lines(stored, &own.bodies).await?)))).await
+    }
+
+    async fn lines<T: DeserializeOwned>(&self, stored: &Stored, digests: &[Digest]) -> Result<Vec<T>, Error> {
+        let bytes = match self.shelf.read(digests).await {
             // A writer collects the chunks of the head that it has replaced.
             Err(Error::Damaged { .. }) if !self.is_current(Some(stored)).await? => {
                 return Err(Error::Changed(self.release.clone()));
             }
-            Err(error) => return Err(error),
+            result => result?,
         };
-        let entries = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
-        entries.map_err(|error| self.damaged(&self.name(), format!("lists an index that cannot be read: {error}")))
+        let lines = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
+        lines.map_err(|error| self.damaged(format!("lists chunks whose line {} cannot be read", error.line())))
     }
 
     /// Another namespace that has this release's head, as far as the user may look.
     pub async fn other_home(&self) -> Result<Option<String>, Error> {
-        let selector = Selector::field("metadata.name", &self.name());
+        let (Shelf { cluster, secrets, .. }, selector) = (&self.shelf, Selector::field("metadata.name", self.name()));
         for namespace in ["", self.release.namespace()] {
-            if let Some(heads) = self.cluster.list::<Partial>(&self.secrets, namespace, &selector).await.if_allowed()? {
-                return Ok(heads.into_iter().map(|head| head.metadata.namespace).find(|home| *home != self.namespace));
+            if let Some(heads) = cluster.list::<Partial>(secrets, namespace, &selector).await.if_allowed()? {
+                return Ok(heads.into_iter().map(|head| head.metadata.namespace).find(|home| home != self.namespace()));
             }
         }
         Ok(None)
     }
 
     pub async fn is_current(&self, stored: Option<&Stored>) -> Result<bool, Error> {
-        let now = self.cluster.metadata(self.secrets.at(&self.namespace, &self.name())).await?;
+        let now = self.cluster().metadata(self.shelf.at(self.name())).await?;
         Ok(now.as_ref().map(|now| &now.resource_version) == stored.map(|stored| &stored.resource_version))
     }
 
     /// Every Secret of the record, whether the head lists it or not.
     pub async fn secrets(&self) -> Result<Vec<ObjectId>, Error> {
-        let selector = Selector::labels(format!("{OWNER_LABEL}={}", self.release.name()));
-        let found: Vec<Partial> = self.cluster.list(&self.secrets, &self.namespace, &selector).await?;
-        let (head, prefix) = (self.name(), self.name() + ".");
-        let names = found.iter().map(|secret| &secret.metadata.name);
-        let own = names.filter(|name| **name == head || name.starts_with(&prefix));
-        Ok(own.map(|name| self.secrets.at(&self.namespace, name).id()).collect())
+        Ok(self.shelf.names().await?.iter().map(|name| self.shelf.at(name).id()).collect())
     }
 
-    async fn chunk(&self, digest: Digest) -> Result<Vec<u8>, Error> {
-        let name = self.chunk_name(digest);
-        let secret = self.cluster.get::<Value>(self.secrets.at(&self.namespace, &name)).await?;
-        let secret = secret.ok_or_else(|| self.damaged(&name, "is missing".into()))?;
-        chunk::decompress(digest, &payload(&secret))
-            .ok_or_else(|| self.damaged(&name, "does not hold what its name says".into()))
+    pub async fn traces(&self) -> Result<Traces, Error> {
+        let lease = self.lease();
+        let (secrets, holder) = try_join!(self.shelf.names(), lease.holder())?;
+        Ok(Traces { secrets, has_lease: holder.is_some() })
     }
 
-    pub fn damaged(&self, name: &str, problem: String) -> Error {
-        Error::Damaged { secret: format!("{}/{name}", self.namespace), problem }
+    /// Whether there is more than the head accounts for, as after a run that was killed once it had recorded its end.
+    pub fn has_litter(&self, traces: Traces, head: &Head) -> bool {
+        traces.has_lease || !self.shelf.unused(traces.secrets, head.chunks()).is_empty()
     }
 
-    /// Of the head and of the Lease. Neither part can hold a dot, so no two releases share a name.
-    pub fn name(&self) -> String {
-        format!("berth.{}.{}", self.release.namespace(), self.release.name())
+    pub async fn collect_litter(&self, lock: &Lock) -> Result<(), Error> {
+        let (stored, names) = try_join!(self.head(), self.shelf.names())?;
+        let in_use = stored.iter().flat_map(|stored| stored.head.chunks());
+        self.shelf.through(lock.cluster().clone()).collect(names, in_use).await
     }
 
-    pub(crate) fn chunk_name(&self, digest: Digest) -> String {
-        format!("{}.{digest}", self.name())
+    /// A dry run of writing a chunk, for the cluster's policies to speak.
+    pub async fn try_writing(&self) -> Result<(), berth_cluster::Error> {
+        let name = self.shelf.chunk_name(Digest::of(""));
+        let (cluster, secret) =
+            (self.cluster().with_webhook_patience(Duration::ZERO), self.shelf.secret(&name, "chunk", b""));
+        cluster.create::<Partial>(self.shelf.at(&name), &secret, Write::DryRun).await.map(drop)
     }
 
-    pub(crate) fn metadata(&self, name: &str, part: &str) -> Value {
-        let mut labels = self.labels.clone();
-        labels.insert(PART_LABEL.into(), part.into());
-        labels.insert(OWNER_LABEL.into(), self.release.name().into());
-        json!({"name": name, "namespace": self.namespace, "labels": labels})
+    /// For a fault in the head.
+    pub fn damaged(&self, problem: String) -> Error {
+        self.shelf.damaged(self.name(), problem)
     }
-
-    pub(crate) fn secret(&self, name: &str, part: &str, payload: &[u8]) -> Value {
-        json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": self.metadata(name, part),
-            "type": format!("berth.dev/{part}"),
-            "data": {DATA_KEY: BASE64_STANDARD.encode(payload)},
-        })
-    }
-}
-
-fn payload(secret: &Value) -> Vec<u8> {
-    BASE64_STANDARD.decode(secret["data"][DATA_KEY].text()).unwrap_or_default()
 }
 
 fn decode_head(secret: &Value) -> Result<Stored, Error> {

@@ -7,9 +7,13 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::chunk::{self, BODIES_PER_CHUNK, Chunk, ENTRIES_PER_CHUNK};
-use crate::record::FORMAT;
-use crate::{Chart, Counts, Entry, Error, Head, Lock, Operation, Outcome, Revision, Store, Stored};
+use crate::chunk::{self, BODIES_PER_CHUNK, Chunk, ENTRIES_PER_CHUNK, digests};
+use crate::record::{FORMAT, StoredPart};
+use crate::{Chart, Counts, Entry, Error, Head, Lock, Operation, Outcome, Part, Revision, Store, Stored};
+
+/// These keep the head small, since every run reads it.
+const MAX_CHANGES: usize = 10;
+const MAX_PROBLEM_CHARS: usize = 300;
 
 /// Besides these, the last successful revision always stays.
 const MAX_EARLIER_REVISIONS: usize = 9;
@@ -17,9 +21,11 @@ const MAX_EARLIER_REVISIONS: usize = 9;
 /// What a run sets out to do.
 pub struct Intent<'a> {
     pub operation: Operation,
+    pub restores: Option<u64>,
     pub counts: Counts,
+    pub changes: Box<dyn Iterator<Item = String> + 'a>,
     pub modules: Option<Vec<String>>,
-    pub objects: Vec<&'a Object>,
+    pub parts: Vec<(Part, Vec<&'a Object>)>,
 }
 
 /// What a release has.
@@ -42,23 +48,36 @@ impl Writer {
     ///
     /// The index must list every object that the run may create, so that the next run can find them if this one dies.
     pub async fn begin(
+        store: &Store,
         lock: &Lock,
         previous: Option<&Stored>,
         intent: Intent<'_>,
         inventory: Inventory,
     ) -> Result<Self, Error> {
-        let store = lock.store().clone();
-        let bodies = intent.objects.into_iter().map(|object| (object.id(), object.body())).collect();
-        let (bodies, index) = (chunk::pack(bodies, BODIES_PER_CHUNK)?, pack_index(&inventory.index)?);
+        let (store, index) = (store.through(lock.cluster().clone()), pack_index(&inventory.index)?);
+        let is_carried =
+            |own: &&StoredPart| intent.modules.as_ref().is_some_and(|run| !run.contains(&own.part.id.module));
+        let before = previous.iter().flat_map(|previous| &previous.head.latest.parts);
+        let (mut parts, mut bodies): (Vec<_>, _) = (before.filter(is_carried).cloned().collect(), Vec::new());
+        for (part, objects) in intent.parts {
+            let lines = objects.into_iter().map(|object| (object.id(), object.body())).collect();
+            let chunks = chunk::pack(lines, BODIES_PER_CHUNK)?;
+            parts.push(StoredPart { part, bodies: digests(&chunks) });
+            bodies.extend(chunks);
+        }
+        parts.sort_by(|one, other| one.part.id.module.cmp(&other.part.id.module));
         let latest = Revision {
             number: previous.map_or(0, |previous| previous.head.latest.number) + 1,
             operation: intent.operation,
+            restores: intent.restores,
             outcome: Outcome::Pending,
+            problem: None,
             by: crate::whoami(),
             started: Timestamp::now(),
             counts: intent.counts,
             modules: intent.modules,
-            bodies: digests(&bodies),
+            changes: intent.changes.take(MAX_CHANGES).collect(),
+            parts,
         };
         let (release, earlier) =
             (store.release.clone(), previous.map(|previous| history(&previous.head)).unwrap_or_default());
@@ -79,6 +98,11 @@ impl Writer {
         self.stored.head.latest.number
     }
 
+    /// Goes into the record with the outcome.
+    pub fn blame(&mut self, problem: &str) {
+        self.stored.head.latest.problem = Some(problem.chars().take(MAX_PROBLEM_CHARS).collect());
+    }
+
     pub async fn checkpoint(&mut self, inventory: Inventory) -> Result<(), Error> {
         self.update(Outcome::Pending, inventory).await
     }
@@ -90,18 +114,12 @@ impl Writer {
         let is_empty = inventory.index.is_empty() && inventory.params.is_null();
         self.update(outcome, inventory).await?;
         let Self { store, stored, superseded } = &self;
-        let mut unused: HashSet<_> = secrets.into_iter().map(|secret| secret.name).collect();
-        unused.extend(superseded.iter().map(|digest| store.chunk_name(*digest)));
-        for in_use in stored.head.chunks().map(|digest| store.chunk_name(digest)).chain([store.name()]) {
-            unused.remove(&in_use);
-        }
-        try_join_all(
-            unused.iter().map(|name| store.cluster.delete(store.secrets.at(&store.namespace, name), json!({}))),
-        )
-        .await?;
+        let superseded = superseded.iter().map(|digest| store.shelf.chunk_name(*digest));
+        let names = secrets.into_iter().map(|secret| secret.name).chain(superseded).collect();
+        store.shelf.collect(names, stored.head.chunks()).await?;
         if outcome == Outcome::Deleted && is_empty {
             let unchanged = json!({"preconditions": {"resourceVersion": stored.resource_version}});
-            store.cluster.delete(store.secrets.at(&store.namespace, &store.name()), unchanged).await?;
+            store.cluster().delete(store.shelf.at(store.name()), unchanged).await?;
         }
         Ok(())
     }
@@ -128,10 +146,6 @@ fn pack_index(index: &[Entry]) -> io::Result<Vec<Chunk>> {
     chunk::pack(index.iter().map(|entry| (&entry.id, entry)).collect(), ENTRIES_PER_CHUNK)
 }
 
-fn digests(chunks: &[Chunk]) -> Vec<Digest> {
-    chunks.iter().map(|chunk| chunk.digest).collect()
-}
-
 /// The revisions that stay once another follows `head`.
 fn history(head: &Head) -> Vec<Revision> {
     let mut latest = head.latest.clone();
@@ -153,16 +167,15 @@ async fn save(
 ) -> Result<Stored, Error> {
     let mut present: HashSet<_> = previous.iter().flat_map(|previous| previous.head.chunks()).collect();
     let absent = chunks.into_iter().filter(|chunk| present.insert(chunk.digest));
-    try_join_all(absent.map(|chunk| save_chunk(store, chunk))).await?;
+    try_join_all(absent.map(|chunk| store.shelf.save(chunk))).await?;
 
-    let name = store.name();
-    let address = store.secrets.at(&store.namespace, &name);
-    let mut secret = store.secret(&name, "head", &serde_json::to_vec(&head).map_err(io::Error::from)?);
+    let address = store.shelf.at(store.name());
+    let mut secret = store.shelf.secret(store.name(), "head", &serde_json::to_vec(&head).map_err(io::Error::from)?);
     let reply = match previous {
-        None => store.cluster.create::<Partial>(address, &secret, Write::Real).await,
+        None => store.cluster().create::<Partial>(address, &secret, Write::Real).await,
         Some(previous) => {
             secret["metadata"]["resourceVersion"] = previous.resource_version.as_str().into();
-            store.cluster.replace::<Partial>(address, &secret).await
+            store.cluster().replace::<Partial>(address, &secret).await
         }
     };
     match reply {
@@ -174,15 +187,5 @@ async fn save(
             .filter(|stored| stored.head == head)
             .ok_or_else(|| Error::Changed(store.release.clone())),
         Err(error) => Err(error.into()),
-    }
-}
-
-async fn save_chunk(store: &Store, chunk: &Chunk) -> Result<(), Error> {
-    let name = store.chunk_name(chunk.digest);
-    let mut secret = store.secret(&name, "chunk", &chunk.compress()?);
-    secret["immutable"] = true.into();
-    match store.cluster.create::<Partial>(store.secrets.at(&store.namespace, &name), &secret, Write::Real).await {
-        Err(error) if !error.is_conflict() => Err(error.into()),
-        _ => Ok(()),
     }
 }

@@ -4,17 +4,32 @@ use berth_manifest::Diagnostic;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Done = 0,
+    Done,
     /// The cluster could not be reached, or the deploy failed in it.
-    Failed = 1,
-    BadInput = 2,
-    Refused = 3,
-    HasChanges = 4,
+    Failed,
+    BadInput,
+    Refused,
+    HasChanges,
+    /// That of a program that Berth has run for the user.
+    Of(u8),
+}
+
+impl Exit {
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Failed => 1,
+            Self::BadInput => 2,
+            Self::Refused => 3,
+            Self::HasChanges => 4,
+            Self::Of(code) => code,
+        }
+    }
 }
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        Self::from(exit.code())
     }
 }
 
@@ -37,10 +52,13 @@ impl Failure {
 impl From<berth_engine::Error> for Failure {
     fn from(error: berth_engine::Error) -> Self {
         use berth_engine::Error;
+        use berth_state::Error as State;
         let exit = match &error {
             Error::Input(_) | Error::Cluster(berth_cluster::Error::Config(_)) => Exit::BadInput,
-            Error::State(berth_state::Error::BadName { .. }) => Exit::BadInput,
-            Error::Refused(_) | Error::Declined | Error::State(berth_state::Error::Locked { .. }) => Exit::Refused,
+            Error::State(State::BadName { .. } | State::NotLocked(_)) => Exit::BadInput,
+            Error::Refused(_) | Error::Declined | Error::State(State::Locked { .. } | State::OtherLock { .. }) => {
+                Exit::Refused
+            }
             // Once writing has begun, a refusal is part of `Failed`.
             Error::Cluster(error) if error.is_forbidden() => Exit::Refused,
             Error::Failed(_) | Error::Interrupted | Error::Cluster(_) | Error::State(_) => Exit::Failed,
@@ -58,6 +76,21 @@ impl From<berth_cluster::Error> for Failure {
 impl From<berth_state::Error> for Failure {
     fn from(error: berth_state::Error) -> Self {
         berth_engine::Error::from(error).into()
+    }
+}
+
+impl From<berth_tfstate::Error> for Failure {
+    fn from(error: berth_tfstate::Error) -> Self {
+        use berth_tfstate::Error;
+        let problem = Diagnostic::new(error.to_string());
+        match error {
+            Error::State(error) => error.into(),
+            Error::Input(_) | Error::Absent(_) => Self::input(problem),
+            Error::Guarded(_) => {
+                Self { exit: Exit::Refused, problems: problem.hint("if that is meant, pass --force").into() }
+            }
+            Error::Changed(_) | Error::Serve(_) => Self { exit: Exit::Failed, problems: problem.into() },
+        }
     }
 }
 

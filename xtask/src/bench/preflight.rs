@@ -51,7 +51,7 @@ fn dry_run(cluster: &Cluster, objects: &[Object], with_pods: bool) -> Result<Dur
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let options =
-            ConnectOptions { kubeconfig: Some(cluster.kubeconfig.clone().into()), ..ConnectOptions::default() };
+            ConnectOptions { kubeconfigs: Some(vec![cluster.kubeconfig.clone().into()]), ..ConnectOptions::default() };
         let (server, pods) = (berth_cluster::Cluster::new(&options)?, Resource::built_in(kinds::POD));
         server.get_path("/version").await?;
         let apply = async |object: &Object| {

@@ -3,8 +3,9 @@
 pub(crate) mod hook;
 mod normalize;
 pub(crate) mod remote;
+mod snapshot;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use berth_cluster::{Address, Cluster, Lookup, Resource};
 use berth_manifest::kinds::{self, Definition};
@@ -33,6 +34,10 @@ pub(crate) struct App {
     /// The modules that the run is about, unless that is all of them.
     pub(crate) scope: Option<Vec<String>>,
     pub(crate) params: Resolved,
+    /// The revision that it is, if it is from the history.
+    pub(crate) restores: Option<u64>,
+    /// Objects that stay though the app lacks them.
+    pub(crate) spared: HashSet<ObjectId>,
     positions: HashMap<ObjectId, usize>,
 }
 
@@ -153,7 +158,7 @@ impl App {
 
     /// Whether the entry is this run's to remove, should it not be wanted.
     pub(crate) fn covers(&self, entry: &Entry) -> bool {
-        self.has_module(&entry.module)
+        self.has_module(&entry.module) && !self.spared.contains(&entry.id)
     }
 
     pub(crate) fn has_chart(&self, id: &ObjectId) -> bool {

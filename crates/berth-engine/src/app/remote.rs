@@ -1,5 +1,7 @@
 //! Other people's objects, of which a project only sets the images.
 
+use std::collections::BTreeMap;
+
 use berth_cluster::{Cluster, Resource};
 use berth_manifest::{Diagnostic, Object};
 use berth_project::{Project, Surroundings};
@@ -12,6 +14,8 @@ pub(crate) struct RemoteObject {
     pub(crate) module: String,
     pub(crate) resource: Resource,
     pub(crate) live: Object,
+    /// By field. They stand in for the project's.
+    pub(crate) recorded_images: Option<BTreeMap<String, String>>,
 }
 
 pub(crate) async fn fetch(
@@ -35,6 +39,7 @@ pub(crate) async fn fetch(
             module: module.name.clone(),
             live: Object::new(live, None).map_err(Error::Failed)?,
             resource,
+            recorded_images: None,
         })
     }))
     .await

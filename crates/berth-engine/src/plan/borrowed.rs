@@ -20,6 +20,8 @@ pub(crate) struct Borrowing {
     pub(crate) entry: Entry,
     /// The images to write, by [`field_key`].
     pub(crate) images: BTreeMap<String, String>,
+    /// The same for all that are to differ from the original, written already or not.
+    pub(crate) wanted: BTreeMap<String, String>,
     pub(crate) is_returned: bool,
 }
 
@@ -41,8 +43,9 @@ pub(crate) fn field_key(body: &Value, field: &FieldPath) -> String {
 pub(super) async fn plan(engine: &Engine, app: &App, index: &Index) -> Result<Vec<Borrowing>, Error> {
     let mut borrowings = Vec::new();
     for remote in &app.remotes {
-        let wanted = |original: &str| {
-            app.images.live_replacement(original).transpose().map_err(|problem| Error::Input(problem.into()))
+        let wanted = |key: &str, original: &str| match &remote.recorded_images {
+            Some(images) => Ok(images.get(key).cloned()),
+            None => app.images.live_replacement(original).transpose().map_err(|problem| Error::Input(problem.into())),
         };
         let mut borrowing = compare(&remote.live, &remote.resource, index.get(remote.live.id()), wanted)?;
         borrowing.entry.module.clone_from(&remote.module);
@@ -60,7 +63,7 @@ pub(super) async fn plan(engine: &Engine, app: &App, index: &Index) -> Result<Ve
         };
         let Some(live) = engine.cluster.get::<Value>(resource.of(&entry.id)).await? else { continue };
         let mut borrowing =
-            compare(&Object::new(live, None).map_err(Error::Failed)?, &resource, Some(entry), |_| Ok(None))?;
+            compare(&Object::new(live, None).map_err(Error::Failed)?, &resource, Some(entry), |_, _| Ok(None))?;
         borrowing.change.reason = Some("it gets its own images back".into());
         borrowing.entry.module.clone_from(&entry.module);
         borrowings.push(Borrowing { is_returned: true, ..borrowing });
@@ -72,17 +75,18 @@ fn compare(
     live: &Object,
     resource: &Resource,
     recorded: Option<&Entry>,
-    wanted: impl Fn(&str) -> Result<Option<String>, Error>,
+    decide: impl Fn(&str, &str) -> Result<Option<String>, Error>,
 ) -> Result<Borrowing, Error> {
     let mut change = Change::new(live.id(), Action::Unchanged).because("a remote manifest");
-    let (mut borrowed, mut images) = (BTreeMap::new(), BTreeMap::new());
+    let (mut borrowed, mut images, mut wanted) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for field in image_fields(live.body()) {
         let (key, current) = (field_key(live.body(), &field), field.get(live.body()).text().to_owned());
         // An image that somebody else has set since is the new original.
         let known =
             recorded.and_then(|entry| entry.images.as_ref()?.get(&key)).filter(|known| known.set.contains(&current));
         let original = known.map_or(current.clone(), |known| known.original.clone());
-        let target = wanted(&original)?.unwrap_or(original.clone());
+        let target = decide(&key, &original)?.unwrap_or(original.clone());
+        wanted.extend((target != original).then(|| (key.clone(), target.clone())));
         if target != current {
             change.action = Action::Update;
             change.fields.push(FieldChange {
@@ -97,5 +101,5 @@ fn compare(
         }
     }
     let entry = Entry { images: Some(borrowed), ..Entry::new(live.id().clone(), &resource.version, 0) };
-    Ok(Borrowing { change, resource: resource.clone(), entry, images, is_returned: false })
+    Ok(Borrowing { change, resource: resource.clone(), entry, images, wanted, is_returned: false })
 }

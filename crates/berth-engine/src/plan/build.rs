@@ -63,6 +63,8 @@ pub(crate) async fn build(
     let remembered = stored.as_ref().map(|stored| stored.head.params.clone()).unwrap_or_default();
     let mut plan = Plan {
         operation,
+        restores: app.restores,
+        live: Live::default(),
         release: release.clone(),
         cluster: cluster.name().to_owned(),
         counts: Default::default(),
@@ -111,7 +113,7 @@ pub(crate) async fn build(
     }
     plan.record_is_stale |= record_differs(&plan, &index, &recorded_charts) || plan.params != remembered;
     redact(engine, &mut plan).await?;
-    Ok(plan)
+    Ok(Plan { live, ..plan })
 }
 
 /// Comes last, when the old values of all changed Secrets are known. Those that go may show in a diff or a hook's log.

@@ -12,7 +12,7 @@ use crate::app::hook::{ChartHook, POST_DELETE, PRE_DELETE};
 use crate::app::{self, App, Part};
 use crate::live::Live;
 use crate::ownership::Owner;
-use crate::{Engine, Error, helm, refusal};
+use crate::{Engine, Error, helm, preflight, refusal};
 
 /// A chart that this deploy changes.
 #[derive(Debug)]
@@ -81,6 +81,7 @@ pub(super) async fn plan(
             Stage::New => (&["pre-install"], &["post-install"]),
             // What only an install does has been done, and must not be done again under objects that use it.
             Stage::Prepared => (&["pre-install", "pre-upgrade"], &["post-install"]),
+            Stage::Installed if app.restores.is_some() => (&["pre-rollback"], &["post-rollback"]),
             Stage::Installed => (&["pre-upgrade"], &["post-upgrade"]),
         };
         let [before, after] = [before, after].map(|phases| due(engine, part, phases, plan));
@@ -166,5 +167,9 @@ pub(super) async fn check(
             other => other.map(|()| Vec::new()),
         }
     };
-    Ok(try_join_all(due.into_iter().map(check)).await?.concat())
+    let mut problems = try_join_all(due.into_iter().map(check)).await?.concat();
+    if engine.options.preflight {
+        problems.extend(preflight::hooks::check_order(app, plan, &live));
+    }
+    Ok(problems)
 }

@@ -311,6 +311,19 @@ impl Verifier<'_> {
         if status.awaits_controller() {
             return Some("a controller has yet to set up their namespace or its quota".into());
         }
+        // The sum over the deploy decides.
+        let id = self.app.objects[position].id();
+        let may_free = |(other, action): (&Desired, &Action)| {
+            let other = other.id();
+            matches!(action, Action::Update)
+                && other.is(kinds::SERVICE)
+                && other.namespace == id.namespace
+                && other != id
+        };
+        let is_summed = self.engine.options.preflight && id.is(kinds::SERVICE) && status.exceeds_quota();
+        if is_summed && self.app.objects.iter().zip(&self.actions).any(may_free) {
+            return Some("they need quota that another Service of this deploy may give up".into());
+        }
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| status.message.contains(phrase));
         let is_cure = |input: &usize| {
             let first = &self.app.objects[*input];

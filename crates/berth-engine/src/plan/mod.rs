@@ -20,7 +20,7 @@ use berth_manifest::{Digest, ObjectId};
 use berth_state::{Chart, Counts, Entry, Operation, ReleaseId, Stored};
 pub(crate) use build::build;
 pub use diff::FieldChange;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::borrowed::Borrowing;
@@ -28,9 +28,10 @@ use self::charts::ChartRun;
 use self::dry_run::Probe;
 use crate::app::hook::ChartHook;
 use crate::app::{App, Desired};
+use crate::live::Live;
 use crate::{Drift, Editor};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Create,
@@ -43,6 +44,12 @@ pub enum Action {
     Keep,
     /// A chart's hook.
     Run,
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// What happens to one object.
@@ -78,6 +85,9 @@ impl Change {
 #[derive(Debug, Serialize)]
 pub struct Plan {
     pub operation: Operation,
+    /// The revision that a rollback goes to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restores: Option<u64>,
     pub release: ReleaseId,
     pub cluster: String,
     pub counts: Counts,
@@ -89,6 +99,8 @@ pub struct Plan {
     pub(crate) params: Value,
     #[serde(skip)]
     pub(crate) stored: Option<Stored>,
+    #[serde(skip)]
+    pub(crate) live: Live,
     /// Namespaces that are not in the manifests, created because the user asked.
     #[serde(skip)]
     pub(crate) new_namespaces: Vec<Change>,

@@ -1,11 +1,12 @@
 //! What no dry run of the objects themselves would show: their pods, their sum, and the caller's rights.
 
+pub(crate) mod hooks;
 mod lookup;
 mod rights;
 
 use std::collections::HashSet;
 
-use berth_manifest::{Diagnostic, ObjectId};
+use berth_manifest::{Diagnostic, ObjectId, kinds};
 use berth_policy::{Answers, Change, Deploy, Query, Severity, Subject, Tried, Verdict};
 use berth_project::Project;
 use berth_state::Operation;
@@ -71,7 +72,9 @@ impl<'a> Preflight<'a> {
         let in_existing =
             changed.clone().filter(|step| !self.absent_namespaces.contains(&step.change.object.namespace));
         let is_due = self.engine.options.preflight && (may_prune || changed.count() > 0);
-        is_due.then(|| berth_policy::first_questions(in_existing.map(|step| (&step.change.object, change_of(step)))))
+        let record = ObjectId::new(kinds::SECRET, self.engine.store.namespace(), "");
+        let changes = in_existing.map(|step| (&step.change.object, change_of(step)));
+        is_due.then(|| berth_policy::first_questions(changes.chain([(&record, Change::Create)])))
     }
 
     pub(crate) async fn ask_early(&mut self, questions: Option<Vec<Query>>) -> Result<(), Error> {
@@ -136,9 +139,10 @@ impl<'a> Preflight<'a> {
             ..subject(desired, change_of(step))
         });
         let pruned: Vec<&ObjectId> = plan.deletions().map(|removal| &removal.change.object).collect();
-        let (options, has_new_bodies) = (&self.engine.options, plan.steps.iter().any(|step| !step.was_sent));
-        // A chunk of bodies and one of the index. A first run also has a head, and two indexes at once.
-        let secrets = if plan.stored.is_none() { 4 } else { 1 + i64::from(has_new_bodies) };
+        let unsent = self.app.objects.iter().zip(&plan.steps).filter(|(_, step)| !step.was_sent);
+        let new_bodies = unsent.map(|(desired, _)| desired.part).collect::<HashSet<_>>().len() as i64;
+        // The index is written before the work and after it, and a first run also has a head.
+        let (options, secrets) = (&self.engine.options, new_bodies + 2 + i64::from(plan.stored.is_none()));
         Deploy {
             subjects: hooks.chain(objects).collect(),
             pruned: if plan.operation == Operation::Delete { Vec::new() } else { pruned },

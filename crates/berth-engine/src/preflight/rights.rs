@@ -1,10 +1,10 @@
 //! The caller's permission for each write that no dry run has proved.
 
-use berth_cluster::{Address, Cluster, OptionalExt, Resource};
+use berth_cluster::{Address, Cluster, OptionalExt, Resource, Status};
 use berth_manifest::{Diagnostic, Place, kinds};
 use berth_state::Operation;
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream, try_join};
+use futures::{StreamExt, TryStreamExt, join, stream, try_join};
 use itertools::Itertools;
 
 use crate::app::{App, Desired};
@@ -30,8 +30,7 @@ pub(super) async fn to_record(engine: &Engine) -> Result<Vec<Diagnostic>, berth_
     let check = async |kind| {
         let (resource, verbs) = (Resource::built_in(kind), ["create", "update", "delete"]);
         // Only the head and the Lease have a name that a role could list.
-        let named =
-            |verb| if verb == "update" || verb == "delete" && kind == kinds::LEASE { name.as_str() } else { "" };
+        let named = |verb| if verb == "update" || verb == "delete" && kind == kinds::LEASE { name } else { "" };
         let allowed =
             try_join_all(verbs.map(|verb| may(&engine.cluster, verb, resource.at(namespace, named(verb))))).await?;
         let denied = verbs.iter().zip(allowed).filter(|(_, is_allowed)| !is_allowed).map(|(verb, _)| verb).join(" or ");
@@ -40,7 +39,12 @@ pub(super) async fn to_record(engine: &Engine) -> Result<Vec<Diagnostic>, berth_
             (!denied.is_empty()).then(|| problem.note("the release's record and its lock are kept there")),
         )
     };
-    Ok(try_join_all([kinds::SECRET, kinds::LEASE].map(check)).await?.into_iter().flatten().collect())
+    let (denied, tried) = join!(try_join_all([kinds::SECRET, kinds::LEASE].map(check)), engine.store.try_writing());
+    let refused = tried.err().filter(|error| error.status().is_some_and(Status::is_admission_denial)).map(|error| {
+        let problem = Diagnostic::new(format!("the release cannot be recorded{}: {error}", within(namespace)));
+        problem.hint("`state.labels` and `state.namespace` say how and where it is recorded")
+    });
+    Ok(denied?.into_iter().flatten().chain(refused).collect())
 }
 
 struct Need<'a> {

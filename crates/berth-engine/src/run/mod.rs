@@ -31,15 +31,18 @@ pub(crate) async fn execute(
     engine: &Engine,
     project: &Project,
     app: &App,
-    mut plan: Plan,
+    plan: &mut Plan,
     lock: &mut Option<Lock>,
 ) -> Result<Summary, Error> {
     let mut summary = Summary {
         release: plan.release.clone(),
         operation: plan.operation,
+        restores: plan.restores,
         outcome: match plan.operation {
             Operation::Delete if plan.carried.is_empty() => Outcome::Deleted,
-            Operation::Deploy if engine.options.wait && !app.parts.iter().any(|part| part.skips_waiting) => {
+            Operation::Deploy | Operation::Rollback
+                if engine.options.wait && !app.parts.iter().any(|part| part.skips_waiting) =>
+            {
                 Outcome::Deployed
             }
             _ => Outcome::Applied,
@@ -50,23 +53,23 @@ pub(crate) async fn execute(
         record: Vec::new(),
     };
     if !summary.changed {
-        let run = Run::new(engine, app, &plan, &engine.cluster);
+        let run = Run::new(engine, app, plan, &engine.cluster);
         return run.bounded(run.write_all()).await.map(|()| summary);
     }
-    let new_namespaces = apply::create_namespaces(engine, app, &mut plan).await?;
+    let new_namespaces = apply::create_namespaces(engine, app, plan).await?;
     let held = match lock.take() {
         Some(held) => held,
-        None => engine.interruptible(acquire(engine)).await?,
+        None => engine.interruptible(engine.acquire_lock(engine.options.lock)).await?,
     };
     let held = lock.insert(held);
-    let run = Run::new(engine, app, &plan, held.cluster());
+    let run = Run::new(engine, app, plan, held.cluster());
     run.index.borrow_mut().extend(new_namespaces.into_iter().map(|entry| (entry.id.clone(), entry)));
     summary.revision = Some(run.record_around_work(project, held, summary.outcome).await?);
 
-    if let Some(own) = remove::own_namespace(engine, &plan) {
+    if let Some(own) = remove::own_namespace(engine, plan) {
         // It takes the record and the Lease with it, so it goes when both are done with.
-        engine.unlock(lock).await;
-        let unlocked = Run::new(engine, app, &plan, &engine.cluster);
+        engine.release_lock(lock).await;
+        let unlocked = Run::new(engine, app, plan, &engine.cluster);
         unlocked.bounded(unlocked.remove_all(&[own], engine.options.wait)).await?;
     } else if summary.outcome == Outcome::Deleted && plan.counts.keep > 0 {
         summary.record = engine.store.secrets().await?;
@@ -78,11 +81,6 @@ pub(crate) async fn await_terminating(engine: &Engine, plan: &Plan) -> Result<()
     let waiter = Waiter::new(engine, std::iter::empty());
     let all = plan.terminating.iter().map(|object| waiter.gone(&object.resource, &object.id, &object.uid, false));
     waiter.within_timeout(try_join_all(all)).await.map(drop)
-}
-
-async fn acquire(engine: &Engine) -> Result<Lock, Error> {
-    let on_wait = |holder: &_| engine.emit(Event::Note { message: &format!("waiting for the lock, held by {holder}") });
-    Ok(Lock::acquire(&engine.store, engine.options.lock, on_wait).await?)
 }
 
 struct Run<'a> {
@@ -117,7 +115,7 @@ impl<'a> Run<'a> {
             app,
             plan,
             // A webhook of this deploy may take as long to start as any other workload.
-            cluster: cluster.with_webhook_patience(engine.options.timeout),
+            cluster: cluster.with_webhook_patience(engine.options.timeout).awaiting_quota(engine.options.preflight),
             waiter: Waiter::new(engine, awaited.map(|desired| desired.id()).chain(removed)),
             unready: watch::Sender::new(unready),
             written: RefCell::new(plan.steps.iter().map(|step| step.live.clone()).collect()),
@@ -152,10 +150,16 @@ impl<'a> Run<'a> {
 
     async fn record_around_work(&self, project: &Project, lock: &Lock, success: Outcome) -> Result<u64, Error> {
         let plan = self.plan;
-        let objects = self.app.with_hooks().map(|desired| &desired.object).collect();
-        let intent =
-            Intent { operation: plan.operation, counts: plan.counts, modules: self.app.scope.clone(), objects };
-        let writer = Writer::begin(lock, plan.stored.as_ref(), intent, self.inventory()).await?;
+        let changes = plan.changes().filter(|change| !matches!(change.action, Action::Unchanged | Action::Keep));
+        let intent = Intent {
+            operation: plan.operation,
+            restores: plan.restores,
+            counts: plan.counts,
+            changes: Box::new(changes.map(|change| format!("{} {}", change.action, change.object))),
+            modules: self.app.scope.clone(),
+            parts: self.app.snapshot(plan),
+        };
+        let writer = Writer::begin(&self.engine.store, lock, plan.stored.as_ref(), intent, self.inventory()).await?;
         let revision = writer.revision();
         *self.writer.lock().await = Some(writer);
         self.engine.emit(Event::Started { revision, writes: plan.counts.writes() });
@@ -168,7 +172,13 @@ impl<'a> Run<'a> {
             Err(Error::Interrupted) => Outcome::Interrupted,
             Err(_) => Outcome::Failed,
         };
-        let Some(writer) = self.writer.lock().await.take() else { return result.map(|()| revision) };
+        let Some(mut writer) = self.writer.lock().await.take() else { return result.map(|()| revision) };
+        // From here on, an error means that something may have been written.
+        let result = result
+            .map_err(|error| if outcome == Outcome::Failed { Error::Failed(error.into_diagnostics()) } else { error });
+        if let Err(Error::Failed(problems)) = &result {
+            problems.iter().take(1).for_each(|problem| writer.blame(&self.engine.redactor.text(&problem.message)));
+        }
         let mut inventory = self.inventory();
         if self.forgets_params(outcome) {
             inventory.params.take();

@@ -69,6 +69,9 @@ impl<'a> Demand<'a> {
         if workload.is(kinds::DEPLOYMENT) && workload.has_new_template() && workload.spec()["paused"] != true {
             self.objects.push((Charge::of("replicasets.apps", &Value::Null), 1, FieldPath::root()));
         }
+        if (workload.is(kinds::STATEFUL_SET) || workload.is(kinds::DAEMON_SET)) && workload.has_new_template() {
+            self.objects.push((Charge::of("controllerrevisions.apps", &Value::Null), 1, FieldPath::root()));
+        }
         self.pods = Some(Pods { workload, pod, charges: Vec::new() });
     }
 

@@ -69,7 +69,7 @@ pub(crate) fn lacks_amounts(review: &Review<'_>) -> bool {
 pub(crate) fn check(world: &World<'_>, deploy: &Deploy<'_>, demands: &[Demand<'_>]) -> Vec<(usize, Finding)> {
     let charging = demands.iter().filter(|demand| may_charge(demand.subject.id(), demand.subject.change));
     let by_namespace = charging.into_group_map_by(|demand| demand.subject.id().namespace.as_str());
-    let mut findings = Vec::new();
+    let mut findings = Vec::from_iter(demands.first().map(|first| first.position).zip(check_record(world, deploy)));
     for (namespace, demands) in by_namespace.into_iter().sorted_by_key(|(namespace, _)| *namespace) {
         let unverified = |reason: &str| {
             demands
@@ -93,6 +93,24 @@ pub(crate) fn check(world: &World<'_>, deploy: &Deploy<'_>, demands: &[Demand<'_
     findings
 }
 
+/// The record is written first, and so under the quotas as they are now.
+fn check_record(world: &World<'_>, deploy: &Deploy<'_>) -> Option<Finding> {
+    let (namespace, secrets) = deploy.record?;
+    let charge = Charge::of("secrets", &Value::Null);
+    let lack = |quota: &Value| {
+        let [hard, used] = [&quota["spec"]["hard"], &quota["status"]["used"]].map(amounts::read);
+        let is_short = |(name, hard): &(String, Quantity)| {
+            let needed = charge.against(quota, name) * secrets;
+            needed > Quantity::ZERO && used.get(name).copied().unwrap_or_default() + needed > *hard
+        };
+        let (name, _) = hard.into_iter().find(is_short)?;
+        Some(format!("cannot be recorded: ResourceQuota {:?} has too few {name} left", name_of(quota)))
+    };
+    let said = Diagnostic::new(world.list_live(kinds::QUOTA, namespace).ok()?.iter().find_map(lack)?);
+    let said = said.note(format!("the release's record takes {secrets} more, and is written before anything else"));
+    Some(Finding::error(Rule::ResourceQuota, FieldPath::root(), said.hint("raise it first, or pass --state-namespace")))
+}
+
 /// One resource of one quota.
 struct Budget<'a> {
     world: &'a World<'a>,
@@ -109,22 +127,10 @@ impl Budget<'_> {
     fn check(&self, demands: &[&Demand<'_>]) -> Known<Vec<(usize, Finding)>> {
         let loads = demands.iter().map(|demand| Ok((*demand, demand.load(self.world, self.quota, self.name)?)));
         let loads: Vec<Loaded<'_>> = loads.collect_vec().into_iter().try_collect()?;
-        let is_asked = loads.iter().any(|(_, load)| load.asks);
-        if !is_asked && self.record() == Quantity::ZERO {
+        if !loads.iter().any(|(_, load)| load.asks) {
             return Ok(Vec::new());
         }
         let room = self.hard - usage::used(self.world, self.namespace, self.quota, self.name)? - self.record();
-        if !is_asked && room < Quantity::ZERO {
-            let said =
-                format!("cannot be recorded: ResourceQuota {:?} has too few {} left", name_of(self.quota), self.name);
-            let said = Diagnostic::new(said).note(format!("the release's record takes {} more", self.record()));
-            let finding = Finding::error(
-                Rule::ResourceQuota,
-                FieldPath::root(),
-                said.hint("raise it, or pass --state-namespace"),
-            );
-            return Ok(demands.first().map(|demand| (demand.position, finding)).into_iter().collect());
-        }
         let lasting: Quantity = loads.iter().map(|(_, load)| load.lasting).sum();
         let least: Quantity = loads.iter().map(|(_, load)| load.least).sum();
         let asking = || loads.iter().filter(|(_, load)| load.asks);

@@ -1,5 +1,7 @@
 //! ValidatingAdmissionPolicy: CEL expressions, run for each policy, binding and parameter object that match.
 
+use std::borrow::Cow;
+
 use berth_manifest::{Diagnostic, FieldPath, GroupKind, ObjectId, ValueExt, kinds, labels};
 use berth_schema::{Fault, Scope};
 use itertools::Itertools;
@@ -29,6 +31,10 @@ pub(super) fn check(review: &mut Review<'_>) -> Known<()> {
         all => all?,
     };
     for bound in all {
+        if review.is_early && world.comes_or_goes(&ObjectId::new(kinds::ADMISSION_BINDING, "", name_of(bound.binding)))
+        {
+            continue;
+        }
         if review.unseen.as_ref().is_some_and(|unseen| !bound.may_differ(world, &review.id.namespace, unseen)) {
             continue;
         }
@@ -155,7 +161,11 @@ impl<'a> Bound<'a> {
         let policy = &self.policy["spec"];
         let text = policy.to_string();
         let mut scope = Scope::default();
-        scope.bind("object", &review.object);
+        let mut object = Cow::Borrowed(&*review.object);
+        if name_of(&object).is_empty() {
+            object.to_mut().set_at(&["metadata", "name"], final_name(review));
+        }
+        scope.bind("object", &object);
         scope.bind("oldObject", review.old.unwrap_or(&Value::Null));
         scope.bind("params", params);
         scope.bind("request", &request(review, text.contains("userInfo"))?);
@@ -199,6 +209,17 @@ impl<'a> Bound<'a> {
     }
 }
 
+/// The server has generated a name by the time that policies run.
+fn final_name(review: &Review<'_>) -> String {
+    match (name_of(&review.object), review.author) {
+        ("", Author::Controller("statefulset-controller")) if review.id.is(kinds::POD) => {
+            review.spec()["hostname"].text().to_owned()
+        }
+        ("", _) => format!("{}bcdfg", review.object["metadata"]["generateName"].text()),
+        (name, _) => name.to_owned(),
+    }
+}
+
 fn request(review: &Review<'_>, needs_user: bool) -> Known<Value> {
     let user = match review.author {
         Author::Given(request) => return Ok(request.clone()),
@@ -214,7 +235,7 @@ fn request(review: &Review<'_>, needs_user: bool) -> Known<Value> {
     let resource = json!({"group": id.group, "version": version, "resource": review.resource});
     let mut request = json!({
         "kind": kind, "requestKind": kind, "resource": resource, "requestResource": resource,
-        "name": id.name, "operation": operation(review), "userInfo": user, "dryRun": false,
+        "name": final_name(review), "operation": operation(review), "userInfo": user, "dryRun": false,
     });
     if !id.namespace.is_empty() {
         request["namespace"] = id.namespace.as_str().into();

@@ -65,7 +65,7 @@ impl Location {
 }
 
 /// Standard input can be read only once, and a project may be rendered again.
-pub(crate) fn open(file: &Path) -> Result<Arc<Text>, Diagnostic> {
+pub fn open(file: &Path) -> Result<Arc<Text>, Diagnostic> {
     static INPUT: OnceLock<Result<Arc<Text>, Diagnostic>> = OnceLock::new();
     if file == STDIN { INPUT.get_or_init(|| Text::read("<stdin>", std::io::stdin())).clone() } else { Text::open(file) }
 }

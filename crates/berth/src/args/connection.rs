@@ -73,7 +73,7 @@ impl Connection {
 impl From<Connection> for ConnectOptions {
     fn from(flags: Connection) -> Self {
         Self {
-            kubeconfig: flags.kubeconfig,
+            kubeconfigs: flags.kubeconfig.map(|path| vec![path]),
             context: flags.context,
             cluster: flags.cluster,
             user: flags.user,
@@ -88,6 +88,7 @@ impl From<Connection> for ConnectOptions {
             impersonate_groups: flags.impersonate_groups,
             impersonate_uid: flags.impersonate_uid,
             request_timeout: flags.request_timeout,
+            ..Self::default()
         }
     }
 }

@@ -1,16 +1,19 @@
 mod connection;
 mod marketplace;
 mod policy;
+mod tfstate;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use berth_state::LockOptions;
 use clap::{Args, Parser, Subcommand};
 use humantime::parse_duration;
 
 pub(crate) use self::connection::Connection;
 pub(crate) use self::marketplace::{Deployer, Expand, Provision, Schema};
 pub(crate) use self::policy::{ApiserverFlags, Check, Format, Manifests, Policy, Serve};
+pub(crate) use self::tfstate::{Place, Tfstate};
 
 /// Deploys applications to Kubernetes
 #[derive(Parser)]
@@ -44,6 +47,14 @@ pub(crate) enum Command {
     /// Show whether a release's objects are ready, and which have drifted
     #[command(after_help = "Example:\n  berth status --name shop -n shop")]
     Status(Status),
+    /// Show a release's revisions: who made them, what they changed and how they ended
+    #[command(after_help = "Example:\n  berth history --name shop -n shop --changes")]
+    History(History),
+    /// Deploy an earlier revision again
+    #[command(after_help = "Example:\n  berth rollback 3 --name shop -n shop")]
+    Rollback(Rollback),
+    /// Break the lock of a run that is alive and stuck; a dead run's lock frees itself
+    Unlock(Unlock),
     /// List releases
     #[command(after_help = "Example:\n  berth list --all-namespaces")]
     List(List),
@@ -59,6 +70,9 @@ pub(crate) enum Command {
     /// Enforce a policy in a cluster
     #[command(subcommand)]
     Policy(Policy),
+    /// Work with Terraform's and OpenTofu's state in the cluster
+    #[command(subcommand)]
+    Tfstate(Tfstate),
     /// Manage a local cluster in which containers do not run
     #[command(subcommand)]
     Sandbox(Sandbox),
@@ -70,6 +84,15 @@ pub(crate) enum Command {
 pub(crate) struct Deploy {
     #[command(flatten)]
     pub(crate) input: Input,
+    /// Carry out what `plan --output` has saved, without asking again
+    #[arg(long, value_name = "FILE", conflicts_with_all = [
+        "Selection", "Supply", "Planning", "image", "label", "digest_source", "build_artifacts", "tag", "default_repo",
+        "skip_render", "no_hooks",
+    ])]
+    pub(crate) plan: Option<PathBuf>,
+    /// If the deploy fails, go back to the last revision that succeeded
+    #[arg(long)]
+    pub(crate) rollback_on_failure: bool,
     #[command(flatten)]
     pub(crate) planning: Planning,
     #[command(flatten)]
@@ -85,8 +108,59 @@ pub(crate) struct Plan {
     /// Exit with 4 if any object would change
     #[arg(long)]
     pub(crate) exit_code: bool,
+    /// Save the plan for `deploy --plan`, in a file that only its owner can read: it holds the Secrets
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) output: Option<PathBuf>,
+    /// How to print the plan
+    #[arg(long, default_value = "text", conflicts_with = "json", help_heading = "Output")]
+    pub(crate) format: PlanFormat,
     #[command(flatten)]
     pub(crate) planning: Planning,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum PlanFormat {
+    Text,
+    /// For a pull request
+    Markdown,
+}
+
+#[derive(Args)]
+pub(crate) struct History {
+    #[command(flatten)]
+    pub(crate) selection: Selection,
+    /// Name the objects that each revision changed, and why it failed
+    #[arg(long)]
+    pub(crate) changes: bool,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Args)]
+pub(crate) struct Rollback {
+    /// [default: the last one that succeeded and differs from the current one]
+    pub(crate) revision: Option<u64>,
+    #[command(flatten)]
+    pub(crate) selection: Selection,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) planning: Planning,
+    #[command(flatten)]
+    pub(crate) running: Running,
+    #[command(flatten)]
+    pub(crate) release: Release,
+}
+
+#[derive(Args)]
+pub(crate) struct Unlock {
+    /// The lock's ID, as `status` shows it
+    pub(crate) id: String,
+    #[command(flatten)]
+    pub(crate) selection: Selection,
     #[command(flatten)]
     pub(crate) release: Release,
 }
@@ -338,12 +412,25 @@ pub(crate) struct Running {
     /// Run no hook of the project or its charts, except those that render
     #[arg(long)]
     pub(crate) no_hooks: bool,
+    #[command(flatten)]
+    pub(crate) locking: Locking,
+}
+
+#[derive(Args)]
+pub(crate) struct Locking {
     /// Wait this long for another run to release the lock
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
-    pub(crate) lock_timeout: Duration,
+    lock_timeout: Duration,
     /// Seconds for which the lock outlives a killed run
     #[arg(long, env = "BERTH_LEASE_SECONDS", hide = true, value_parser = clap::value_parser!(u64).range(1..=3600))]
-    pub(crate) lease_seconds: Option<u64>,
+    lease_seconds: Option<u64>,
+}
+
+impl Locking {
+    pub(crate) fn options(&self) -> LockOptions {
+        let duration = self.lease_seconds.map_or(LockOptions::default().duration, Duration::from_secs);
+        LockOptions { timeout: self.lock_timeout, duration }
+    }
 }
 
 /// Bounded, so that adding it to the time cannot overflow.

@@ -32,6 +32,7 @@ impl Consent {
         let Ok(terminal) = terminal.try_clone() else { return false };
         printer.prompt(&match plan.operation {
             Operation::Deploy => format!("Deploy {} to {}? [y/N] ", plan.release, plan.cluster),
+            Operation::Rollback => format!("Roll back {} in {}? [y/N] ", plan.release, plan.cluster),
             Operation::Delete => format!("Delete {} from {}? [y/N] ", plan.release, plan.cluster),
         });
         let answer = tokio::task::spawn_blocking(|| BufReader::new(terminal).lines().next()).await;

@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use berth_engine::{Event, Options};
+use berth_engine::{Event, Goal, Options};
 use berth_manifest::yaml;
 use berth_params::marketplace::Deployer;
 use berth_params::{Params, Resolved, Settings};
 use berth_project::Request;
-use berth_state::Operation;
 use itertools::Itertools;
 use serde_json::json;
 
@@ -87,7 +86,7 @@ pub(super) async fn deploy(args: args::Deployer, printer: &Printer) -> Result<()
     if let Some(app) = &project.params.marketplace {
         project.params.settings.application_uid = engine.application_uid(app).await?;
     }
-    let summary = engine.run(&project, Operation::Deploy, async |_| true).await?;
+    let summary = engine.run(&project, Goal::Deploy, async |_| true).await?;
     printer.summary(&summary, started.elapsed());
     match &project.params.marketplace {
         Some(app) => Ok(engine.dismiss_deployer(app).await?),

@@ -8,8 +8,13 @@ mod release;
 mod render;
 mod sandbox;
 mod signals;
+mod tfstate;
+
+use std::path::Path;
+use std::sync::Arc;
 
 use berth_cluster::{Cluster, ConnectOptions};
+use berth_manifest::Source;
 
 use crate::args::{Command, Connection};
 use crate::failure::{Exit, Failure};
@@ -28,6 +33,10 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
         Command::Deployer(args) => marketplace::deploy(args, printer).await?,
         Command::Delete(args) => release::delete(args, printer).await?,
         Command::Status(args) => release::status(args, printer).await?,
+        Command::History(args) => release::history(args, printer).await?,
+        Command::Rollback(args) => release::rollback(args, printer).await?,
+        Command::Unlock(args) => release::unlock(args, printer).await?,
+        Command::Tfstate(command) => return tfstate::run(command, printer).await,
         Command::List(args) => release::list(args, printer).await?,
         Command::Schema => printer.data(&berth_project::json_schema()),
         Command::Sandbox(command) => return sandbox::run(command, printer).await,
@@ -36,10 +45,17 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
 }
 
 async fn connect(connection: Connection, printer: &Printer) -> Result<Cluster, Failure> {
-    let uses_sandbox = connection.sandbox;
-    let mut options = ConnectOptions::from(connection);
+    connect_to(connection.sandbox, connection.into(), printer).await
+}
+
+async fn connect_to(uses_sandbox: bool, mut options: ConnectOptions, printer: &Printer) -> Result<Cluster, Failure> {
     if uses_sandbox {
-        options.kubeconfig = Some(sandbox::start(&Default::default(), printer).await?.kubeconfig());
+        options.kubeconfigs = Some(vec![sandbox::start(&Default::default(), printer).await?.kubeconfig()]);
     }
     Ok(Cluster::new(&options)?)
+}
+
+/// The file, or for `-` standard input.
+fn read(path: &Path) -> Result<Arc<Source>, Failure> {
+    berth_project::open(path).map_err(Failure::input)
 }

@@ -1,6 +1,7 @@
 //! Turns flags into a project.
 
 use berth_cluster::ConnectOptions;
+use berth_manifest::Diagnostic;
 use berth_params::Settings;
 use berth_project::{Command, DigestSource, ImageFlags, Project, Request, ValueFlags};
 
@@ -15,6 +16,15 @@ pub(super) fn for_deploy(input: Input, planning: &Planning, release: &Release) -
     let mut request = request(input, Command::Deploy, release);
     (request.policy, request.supply.rotate) = (planning.policy.clone(), planning.rotate.clone());
     load(&request)
+}
+
+pub(super) fn for_rollback(selection: Selection, planning: &Planning, release: &Release) -> Result<Project, Failure> {
+    let Selection { values, set, set_file, set_env, .. } = &selection;
+    if !values.is_empty() || [set, set_file, set_env, &planning.rotate].iter().any(|given| !given.is_empty()) {
+        let problem = Diagnostic::new("a rollback renders nothing, so it cannot set or rotate a value");
+        return Err(Failure::input(problem.hint("use `berth deploy`")));
+    }
+    load(&Request { policy: planning.policy.clone(), ..selecting(selection, release) })
 }
 
 pub(super) fn request(input: Input, command: Command, release: &Release) -> Request {

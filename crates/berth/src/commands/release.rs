@@ -1,11 +1,12 @@
 //! The commands that work on releases in a cluster.
 
+use std::path::Path;
 use std::time::Instant;
 
-use berth_engine::{Engine, Options};
+use berth_engine::{Engine, Goal, Options, SavedPlan};
 use berth_manifest::Diagnostic;
 use berth_project::Project;
-use berth_state::{LockOptions, Operation, Outcome, ReleaseId, Store};
+use berth_state::{Outcome, ReleaseId, Store};
 use itertools::Itertools;
 
 use super::confirm::Consent;
@@ -15,7 +16,7 @@ use crate::args;
 use crate::failure::{Exit, Failure};
 use crate::output::Printer;
 
-pub(super) async fn deploy(args: args::Deploy, printer: &Printer) -> Result<(), Failure> {
+pub(super) async fn deploy(mut args: args::Deploy, printer: &Printer) -> Result<(), Failure> {
     let started = Instant::now();
     let selection = &args.input.selection;
     let reads_stdin = selection
@@ -25,41 +26,110 @@ pub(super) async fn deploy(args: args::Deploy, printer: &Printer) -> Result<(), 
         .chain(&args.input.build_artifacts)
         .chain(&selection.values)
         .any(|path| path == berth_project::STDIN);
-    let project = project::for_deploy(args.input, &args.planning, &args.release)?;
-    let consent = Consent::new(args.running.yes, reads_stdin)?;
+    let saved = args.plan.map(|file| open_plan(&file, &mut args.release)).transpose()?;
+    let (project, options) = match &saved {
+        Some(saved) => {
+            let mut project = Project::from(saved.project.clone());
+            project.namespace = args.release.namespace.clone();
+            (project, saved.options())
+        }
+        None => (project::for_deploy(args.input, &args.planning, &args.release)?, planning_options(&args.planning)),
+    };
+    let consent = Consent::new(args.running.yes || saved.is_some(), reads_stdin)?;
     if args.release.connection.sandbox {
         printer.note(super::sandbox::CAVEAT);
     }
-    let options = with_running(planning_options(&args.planning), &args.running, &project);
-    let engine = engine(args.release, &project, options, printer).await?;
-    let summary = engine.run(&project, Operation::Deploy, async |plan| consent.to(plan, printer).await).await?;
+    let options =
+        Options { rolls_back_on_failure: args.rollback_on_failure, ..with_running(options, &args.running, &project) };
+    let (engine, goal) =
+        (engine(args.release, &project, options, printer).await?, saved.as_ref().map_or(Goal::Deploy, Goal::Saved));
+    let summary = engine.run(&project, goal, async |plan| consent.to(plan, printer).await).await?;
     printer.summary(&summary, started.elapsed());
     Ok(())
 }
 
+/// Fills in the release from the plan. Flags may only repeat it.
+fn open_plan(file: &Path, release: &mut args::Release) -> Result<SavedPlan, Failure> {
+    let saved = SavedPlan::read(&*super::read(file)?).map_err(Failure::input)?;
+    for (what, given, planned) in [
+        ("name", &mut release.name, saved.release.name()),
+        ("namespace", &mut release.namespace, saved.release.namespace()),
+        ("state namespace", &mut release.state_namespace, &saved.state_namespace),
+    ] {
+        if let Some(other) = given.replace(planned.to_owned()).filter(|given| given != planned) {
+            return Err(Failure::input(Diagnostic::new(format!("the plan has the {what} {planned}, not {other}"))));
+        }
+    }
+    Ok(saved)
+}
+
 pub(super) async fn plan(args: args::Plan, printer: &Printer) -> Result<Exit, Failure> {
+    if args.output.as_ref().is_some_and(|file| file == berth_project::STDIN) {
+        return Err(Failure::input(Diagnostic::new("--output needs a file: standard output gets the plan to review")));
+    }
     let project = project::for_deploy(args.input, &args.planning, &args.release)?;
-    let plan = engine(args.release, &project, planning_options(&args.planning), printer)
-        .await?
-        .plan(&project, Operation::Deploy)
-        .await?;
-    printer.plan(&plan);
+    let engine = engine(args.release, &project, planning_options(&args.planning), printer).await?;
+    let plan = match &args.output {
+        None => engine.plan(&project, Goal::Deploy).await?,
+        Some(file) => {
+            let (plan, saved) = engine.plan_to_save(&project).await?;
+            let text = serde_json::to_string(&saved)
+                .map_err(|error| Failure::runtime(format!("cannot save the plan: {error}")))?;
+            printer.deliver(&text, Some(file)).map(|()| plan)?
+        }
+    };
+    match args.format {
+        args::PlanFormat::Text => printer.plan(&plan),
+        args::PlanFormat::Markdown => printer.markdown(&plan),
+    }
     Ok(if args.exit_code && plan.counts.writes() > 0 { Exit::HasChanges } else { Exit::Done })
 }
 
+pub(super) async fn rollback(args: args::Rollback, printer: &Printer) -> Result<(), Failure> {
+    let project = project::for_rollback(args.selection, &args.planning, &args.release)?;
+    let consent = (!args.dry_run).then(|| Consent::new(args.running.yes, false)).transpose()?;
+    let options = with_running(planning_options(&args.planning), &args.running, &project);
+    let engine = engine(args.release, &project, options, printer).await?;
+    run_or_show(&engine, &project, Goal::Rollback(args.revision), consent, printer).await
+}
+
 pub(super) async fn delete(args: args::Delete, printer: &Printer) -> Result<(), Failure> {
-    let started = Instant::now();
     let project = project::select(args.selection, &args.release)?;
-    let consent = Consent::new(args.running.yes || args.dry_run, false)?;
+    let consent = (!args.dry_run).then(|| Consent::new(args.running.yes, false)).transpose()?;
     let options =
         with_running(Options { delete_data: args.delete_data, ..Options::default() }, &args.running, &project);
-    let engine = engine(args.release, &project, options, printer).await?;
-    if args.dry_run {
-        printer.plan(&engine.plan(&project, Operation::Delete).await?);
-    } else {
-        let summary = engine.run(&project, Operation::Delete, async |plan| consent.to(plan, printer).await).await?;
-        printer.summary(&summary, started.elapsed());
+    run_or_show(&engine(args.release, &project, options, printer).await?, &project, Goal::Delete, consent, printer)
+        .await
+}
+
+/// Without consent to ask for, it only shows the plan.
+async fn run_or_show(
+    engine: &Engine,
+    project: &Project,
+    goal: Goal<'_>,
+    consent: Option<Consent>,
+    printer: &Printer,
+) -> Result<(), Failure> {
+    let started = Instant::now();
+    match consent {
+        None => printer.plan(&engine.plan(project, goal).await?),
+        Some(consent) => {
+            let summary = engine.run(project, goal, async |plan| consent.to(plan, printer).await).await?;
+            printer.summary(&summary, started.elapsed());
+        }
     }
+    Ok(())
+}
+
+pub(super) async fn history(args: args::History, printer: &Printer) -> Result<(), Failure> {
+    let project = project::select(args.selection, &args.release)?;
+    printer.history(&engine(args.release, &project, Options::default(), printer).await?.history().await?, args.changes);
+    Ok(())
+}
+
+pub(super) async fn unlock(args: args::Unlock, printer: &Printer) -> Result<(), Failure> {
+    let project = project::select(args.selection, &args.release)?;
+    printer.unlocked(&engine(args.release, &project, Options::default(), printer).await?.unlock(&args.id).await?);
     Ok(())
 }
 
@@ -88,13 +158,12 @@ fn planning_options(flags: &args::Planning) -> Options {
 }
 
 fn with_running(options: Options, flags: &args::Running, project: &Project) -> Options {
-    let duration = flags.lease_seconds.map_or(options.lock.duration, std::time::Duration::from_secs);
     Options {
         wait: !flags.no_wait,
         hooks: !flags.no_hooks,
         timeout: flags.timeout.or(project.timeout).unwrap_or(options.timeout),
         tolerates_failures: project.tolerates_failures,
-        lock: LockOptions { timeout: flags.lock_timeout, duration },
+        lock: flags.locking.options(),
         ..options
     }
 }

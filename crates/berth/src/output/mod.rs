@@ -8,16 +8,17 @@ mod progress;
 mod report;
 mod style;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use berth_engine::{Action, Checked, Event, Plan, ReleaseStatus, Summary};
-use berth_manifest::MASK;
+use berth_manifest::{MASK, ValueExt};
 use berth_params::Resolved;
-use berth_state::Head;
+use berth_state::{Head, Holder};
+use berth_tfstate::Output;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -171,6 +172,33 @@ impl Printer {
         self.results(changes.chain([json!(Event::Plan(plan))]), || plan::render(plan));
     }
 
+    pub(crate) fn markdown(&self, plan: &Plan) {
+        self.data(&plan::markdown(plan));
+    }
+
+    pub(crate) fn history(&self, head: &Head, shows_changes: bool) {
+        self.results(head.revisions().map(report::revision_event), || report::history(head, shows_changes));
+    }
+
+    pub(crate) fn unlocked(&self, holder: &Holder) {
+        self.result(&tagged("unlocked", holder), &format!("Broke the lock held by {}\n", style::plain(holder)));
+    }
+
+    pub(crate) fn workspaces(&self, names: &[String]) {
+        let events = names.iter().map(|name| json!({"event": "workspace", "name": name}));
+        self.results(events, || names.iter().map(|name| style::plain(name) + "\n").collect());
+    }
+
+    pub(crate) fn outputs(&self, outputs: BTreeMap<String, Output>, reveals: bool) {
+        let event = |(name, Output { value, sensitive })| {
+            let value = if sensitive && !reveals { MASK.into() } else { value };
+            json!({"event": "output", "name": name, "value": value, "sensitive": sensitive})
+        };
+        let events: Vec<_> = outputs.into_iter().map(event).collect();
+        let line = |event: &Value| style::plain(format!("{} = {}\n", event["name"].text(), event["value"]));
+        self.results(&events, || events.iter().map(line).collect());
+    }
+
     pub(crate) fn summary(&self, summary: &Summary, elapsed: Duration) {
         self.result(&tagged("done", summary), &report::summary(summary, elapsed));
     }
@@ -201,7 +229,7 @@ impl Printer {
     pub(crate) fn failure(&self, failure: &Failure) -> Exit {
         if self.json {
             self.json_lines(failure.problems.iter().map(|problem| tagged("error", problem)));
-            self.json_lines([json!({"event": "failed", "exit": failure.exit as u8})]);
+            self.json_lines([json!({"event": "failed", "exit": failure.exit.code()})]);
         }
         let progress = &mut self.state().progress;
         progress.clear();

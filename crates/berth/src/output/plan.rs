@@ -12,14 +12,40 @@ const MAX_INLINE_CHARS: usize = 60;
 const CONTEXT_LINES: usize = 2;
 
 pub(super) fn render(plan: &Plan) -> String {
-    let mut text = format!("Release {} in {}\n\n", paint(BOLD, &plan.release), paint(BOLD, &plan.cluster));
-    let shown = plan.changes().filter(|change| change.action != Action::Unchanged).map(change).join("");
+    let goal = plan.restores.iter().map(|number| format!(", back to revision {number}")).join("");
+    let mut text = format!("Release {} in {}{goal}\n\n", paint(BOLD, &plan.release), paint(BOLD, &plan.cluster));
+    let shown = changes(plan);
     if !shown.is_empty() {
         text += &format!("{shown}\n");
     }
-    text += &plan.notes.iter().map(|message| note(message)).join("");
-    text += &unverified(plan.changes().flat_map(|change| &change.unverified).cloned());
-    text + &format!("Plan: {}\n", totals(&plan.counts))
+    text + &notes(plan) + &format!("Plan: {}\n", totals(&plan.counts))
+}
+
+/// All that comes from manifests or the cluster is inside one block, which none of it can close.
+pub(super) fn markdown(plan: &Plan) -> String {
+    let heading = format!("### Plan for `{}`: {}\n\n", plan.release, totals(&plan.counts));
+    let text = format!("Cluster: {}\n\n{}\n{}", plain(&plan.cluster), changes(plan), notes(plan));
+    let text = anstream::adapter::strip_str(&text).to_string();
+    // A diff is coloured by the first column.
+    let line = |line: &str| {
+        let rest = line.trim_start();
+        match rest.strip_prefix(['+', '-']) {
+            Some(after) => format!("{}{}{after}", &rest[..1], &line[..line.len() - rest.len()]),
+            None => line.to_owned(),
+        }
+    };
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{heading}{fence}diff\n{}\n{fence}\n", text.trim_end().lines().map(line).join("\n"))
+}
+
+fn changes(plan: &Plan) -> String {
+    plan.changes().filter(|change| change.action != Action::Unchanged).map(change).join("")
+}
+
+fn notes(plan: &Plan) -> String {
+    let own = plan.notes.iter().map(|message| note(message)).join("");
+    own + &unverified(plan.changes().flat_map(|change| &change.unverified).cloned())
 }
 
 /// A line for each reason, which is given once for each object.

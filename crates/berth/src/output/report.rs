@@ -1,10 +1,10 @@
-//! The results of `deploy`, `delete`, `status` and `list`, as text.
+//! The results of `deploy`, `delete`, `status`, `history` and `list`, as text.
 
 use std::time::Duration;
 
 use berth_engine::{Health, ReleaseStatus, Summary};
 use berth_manifest::{ValueExt, yaml};
-use berth_state::{Head, Operation, Outcome, ReleaseId, Revision};
+use berth_state::{Counts, Head, Operation, Outcome, ReleaseId, Revision};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -15,9 +15,7 @@ pub(super) fn summary(summary: &Summary, elapsed: Duration) -> String {
     let Some(revision) = summary.revision else {
         return format!("There is no release {release}, so nothing was deleted.\n");
     };
-    let totals =
-        super::plan::tally(&summary.counts, ["created", "updated", "replaced", "deleted", "run", "kept", "unchanged"])
-            .join(", ");
+    let totals = done(&summary.counts);
     let totals = if totals.is_empty() { "no objects".to_owned() } else { totals };
     let mut text = match summary.outcome {
         Outcome::Applied if summary.operation == Operation::Delete => {
@@ -26,6 +24,12 @@ pub(super) fn summary(summary: &Summary, elapsed: Duration) -> String {
         Outcome::Deleted => format!("{} {release} in {seconds}: {totals}\n", paint(GREEN, "Deleted")),
         _ if !summary.changed => {
             format!("{} {release} at revision {revision}: {totals}\n", paint(GREEN, "No changes to"))
+        }
+        _ if let Some(restored) = summary.restores => {
+            format!(
+                "{} {release} to revision {restored}, as revision {revision}, in {seconds}: {totals}\n",
+                paint(GREEN, "Rolled back")
+            )
         }
         Outcome::Applied => format!(
             "{} {release} revision {revision} in {seconds}, without waiting: {totals}\n",
@@ -38,6 +42,38 @@ pub(super) fn summary(summary: &Summary, elapsed: Duration) -> String {
         text += &summary.record.iter().map(|secret| format!("  {secret}\n")).join("");
     }
     text
+}
+
+fn done(counts: &Counts) -> String {
+    super::plan::tally(counts, ["created", "updated", "replaced", "deleted", "run", "kept", "unchanged"]).join(", ")
+}
+
+pub(super) fn revision_event(revision: &Revision) -> Value {
+    let Revision { number, operation, restores, outcome, problem, by, started, counts, changes, modules, .. } =
+        revision;
+    json!({
+        "event": "revision", "revision": number, "operation": operation, "restores": restores, "outcome": outcome,
+        "problem": problem, "by": by, "started": started, "counts": counts, "changes": changes, "modules": modules,
+    })
+}
+
+pub(super) fn history(head: &Head, shows_changes: bool) -> String {
+    let row = |revision: &Revision| {
+        let Revision { number, operation, restores, outcome, by, started, counts, .. } = revision;
+        let operation = restores.map_or(operation.to_string(), |restored| format!("{operation} to {restored}"));
+        let changes =
+            if counts.writes() == 0 { "none".into() } else { done(&Counts { unchanged: 0, keep: 0, ..*counts }) };
+        [number.to_string(), format!("{started:.0}"), by.clone(), operation, outcome.to_string(), changes]
+    };
+    let details = |revision: &Revision| {
+        let more = revision.counts.writes().saturating_sub(revision.changes.len());
+        let changes = revision.changes.iter().map(plain).chain((more > 0).then(|| format!("and {more} more")));
+        let lines = changes.chain(revision.problem.iter().map(|problem| paint(RED, problem)));
+        lines.filter(|_| shows_changes).map(|line| format!("    {line}\n")).join("")
+    };
+    let rows = table(["REVISION", "STARTED", "BY", "OPERATION", "OUTCOME", "CHANGES"], head.revisions().map(row));
+    let below = [String::new()].into_iter().chain(head.revisions().map(details));
+    rows.lines().zip(below).map(|(row, below)| format!("{row}\n{below}")).collect()
 }
 
 pub(super) fn release_event(release: &ReleaseId, revision: &Revision) -> Value {
@@ -56,7 +92,11 @@ pub(super) fn status(status: &ReleaseStatus) -> String {
     let Revision { number, outcome, by, started, .. } = &status.revision;
     let mut text = format!("Release {}, revision {number}: {outcome}\n", paint(BOLD, &status.release));
     text += &format!("Started by {} at {started:.0}\n", plain(by));
-    text += &status.lock.iter().map(|holder| format!("Locked by {}\n", plain(holder))).join("");
+    text += &status
+        .lock
+        .iter()
+        .map(|holder| format!("Locked by {}, with the ID {}\n", plain(holder), plain(&holder.id)))
+        .join("");
     text += "\n";
     for object in &status.objects {
         let health = match object.health {

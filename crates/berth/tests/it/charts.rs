@@ -255,3 +255,20 @@ fn a_set_integer_is_one_in_the_chart_and_a_hook_may_lack_a_name() {
     chart(&scene, &[&config_map("v{{ .Values.tag }}-{{ eq .Values.count 3 }}", ""), &nameless]);
     assert_eq!(names(&scene.render("chart --set tag=20240115 --set count=3")), ["v20240115-true", "migrate-hook"]);
 }
+
+#[test]
+fn a_pod_that_the_order_of_hooks_leaves_without_its_account_is_refused() {
+    let scene = Scene::new();
+    let account = object("v1", "ServiceAccount", "runner", "");
+    let migrate = hook(&workload("Job", "migrate", "", "serviceAccountName: runner", ""), "pre-install", "");
+    chart(&scene, &[&account, &migrate]).berth("plan chart").exits(3).says("is created only after this hook has run");
+    chart(&scene, &[&hook(&account, "pre-install", ""), &migrate, &config_map("a", "")]).berth("plan chart").exits(3);
+    let passing =
+        hook(&account, "pre-install", "helm.sh/hook-weight: '-1', helm.sh/hook-delete-policy: hook-succeeded");
+    chart(&scene, &[&passing, &migrate, &web("serviceAccountName: runner", "")])
+        .berth("plan chart")
+        .exits(3)
+        .says("is deleted before then");
+    let later = admission_policy("/pods", "validations: [{expression: 'false'}]", "");
+    chart(&scene, &[&passing, &migrate, &later]).berth("plan chart").ok();
+}

@@ -265,7 +265,7 @@ fn verdicts_and_defaults_equal_the_servers() {
     eventually("every quota is counted", || {
         scene.get("resourcequotas -A")["items"].items().iter().all(|quota| quota["status"]["used"].is_object())
     });
-    let options = ConnectOptions { kubeconfig: Some(cluster.kubeconfig()), ..ConnectOptions::default() };
+    let options = ConnectOptions { kubeconfigs: Some(vec![cluster.kubeconfig()]), ..ConnectOptions::default() };
     let (server, resource) =
         (runtime.block_on(async { berth_cluster::Cluster::new(&options).unwrap() }), Resource::built_in(kinds::POD));
 

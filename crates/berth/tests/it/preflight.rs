@@ -363,3 +363,32 @@ fn the_projects_policy_holds_for_every_workload() {
         .refused("--policy strict.yaml")
         .says("the policy sets this level");
 }
+
+#[test]
+fn a_policy_sees_what_controllers_make_as_they_make_it() {
+    let scene = Scene::new();
+    let rule = |resource, expression: &str| {
+        admission_policy(resource, &format!("validations: [{{expression: \"{expression}\"}}]"), "")
+    };
+    let daemons = workload("DaemonSet", "web", "", "", "");
+    let holds =
+        "object.metadata.name.startsWith('web-') && has(object.spec.affinity) && object.spec.tolerations.size() >= 6";
+    scene.settle().app(&[&rule("/pods", holds), &daemons]).plan("").ok();
+    scene
+        .app(&[&rule("/pods", "object.metadata.name.startsWith('db-')"), &web("", "")])
+        .refused("")
+        .says("is denied by");
+    scene.app(&[&rule("apps/replicasets", "'team' in object.metadata.labels"), &web("", "")]);
+    scene.refused("").says("about the ReplicaSet that its controller makes");
+
+    scene.kubectl_apply(&[&rule("/secrets", "'team' in object.metadata.labels")]);
+    scene.app(&[&config_map("a", "")]);
+    crate::support::eventually("the policy is in force", || scene.plan("").code == Some(3));
+    scene.refused("").says("the release cannot be recorded");
+}
+
+#[test]
+fn two_services_cannot_have_one_node_port() {
+    let on_port = |name| object("v1", "Service", name, "spec: {type: NodePort, ports: [{port: 80, nodePort: 30042}]}");
+    Scene::new().app(&[&on_port("a"), &on_port("b")]).refused("").says("node port 30042, and so does Service $NS/a");
+}

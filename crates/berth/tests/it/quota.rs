@@ -116,3 +116,45 @@ fn scopes_nodes_and_turns_decide_what_counts() {
     with(&quota("memory: 1Gi"), &[&jobs[0], &sized("Deployment", "web", "", "1Mi")]).ok().says("if it gets its turn");
     with(&quota("memory: 1023Mi"), &[&jobs[0]]).exits(3).says("Job $NS/a needs more memory");
 }
+
+#[test]
+fn quota_that_the_deploy_raises_or_frees_is_waited_for() {
+    let scene = Scene::new();
+    let (open, closed) = (|name| service(name, "type: NodePort"), |name| service(name, "type: ClusterIP"));
+    scene.app(&[&quota("services.nodeports: 1"), &open("z")]).deploy("").ok();
+    using(&scene, "services.nodeports", "1");
+    scene.app(&[&quota("services.nodeports: 1"), &open("a"), &closed("z")]).deploy("").ok();
+    scene.app(&[&quota("services.nodeports: 2"), &open("a"), &open("b"), &closed("z")]).deploy("").ok();
+    using(&scene, "services.nodeports", "2");
+    scene.app(&[
+        &quota("services.nodeports: 2"),
+        &open("a"),
+        &open("c"),
+        &service("b", "type: NodePort, selector: {a: b}"),
+    ]);
+    scene.refused("").says("needs more services.nodeports");
+}
+
+#[test]
+fn the_record_needs_room_before_the_deploy_can_raise_a_quota() {
+    let scene = Scene::new();
+    scene.app(&[&quota("secrets: 5"), &config_map("a", "v: one")]).deploy("").ok();
+    using(&scene, "secrets", "3");
+    scene
+        .app(&[&quota("secrets: 50"), &config_map("a", "v: two")])
+        .refused("")
+        .says("cannot be recorded")
+        .says("raise it first");
+    scene.kubectl(r#"patch resourcequota budget -p {"spec":{"hard":{"secrets":"6"}}}"#).ok();
+    eventually("it is in force", || scene.get("resourcequota/budget")["status"]["hard"]["secrets"] == "6");
+    scene.deploy("").ok();
+}
+
+#[test]
+fn shifted_ordinals_need_room() {
+    let scene = Scene::new();
+    let from = |start| workload("StatefulSet", "db", &format!("replicas: 1\n  ordinals: {{start: {start}}}"), "", "");
+    scene.given(&[&quota("pods: 1")]).app(&[&from(0)]).deploy("").ok();
+    using(&scene, "pods", "1");
+    scene.app(&[&from(5)]).refused("").says("no room");
+}

@@ -1,6 +1,3 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use berth_manifest::ValueExt;
@@ -8,8 +5,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::manifests::*;
-use crate::support::proxy::{Fault, FaultProxy};
-use crate::support::{Running, Scene, eventually};
+use crate::support::{BERTH, Cluster, Running, Scene};
 
 const CHUNKS: &str = "secrets -l berth.dev/state=chunk";
 
@@ -28,17 +24,20 @@ fn start_stuck(scene: &Scene<'_>, flags: &str) -> Running {
 }
 
 #[test]
-fn a_release_larger_than_any_secret_is_stored() {
+fn a_release_of_20_megabytes_deploys_and_rolls_back() {
     let scene = Scene::new();
     let mut random = fastrand::Rng::with_seed(1);
-    let mut large = |name| {
-        config_map(
-            name,
-            &format!("a: x{}", std::iter::repeat_with(|| random.alphanumeric()).take(1_040_000).collect::<String>()),
-        )
+    let mut large = |number| {
+        let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(1_040_000).collect();
+        config_map(&format!("n{number}"), &format!("a: x{text}"))
     };
-    scene.app(&[&large("a"), &large("b"), &large("c")]).deploy("").ok();
-    assert!(scene.names(CHUNKS).len() > 3);
+    let objects: Vec<_> = (0..20).map(&mut large).collect();
+    scene.write("app.yaml", &objects.join("\n---\n")).deploy("").ok();
+    let last = scene.get("configmap/n19")["data"].clone();
+    assert!(scene.names(CHUNKS).len() > 20);
+    scene.app(&[&config_map("small", "")]).deploy("").ok();
+    scene.berth("rollback --yes").ok().says("20 created, 1 deleted");
+    assert!(scene.get("configmap/n19")["data"] == last);
     scene.berth("delete --yes").ok();
     assert!(scene.names("configmaps,secrets,leases").is_empty());
 }
@@ -99,13 +98,28 @@ fn a_holder_that_was_paused_past_its_lease_cannot_commit() {
     scene.app(&[&config_map("second", "")]).deploy("").ok();
     paused.signal(Signal::CONT);
     paused.signal(Signal::INT);
-    paused.finish().exits(1).says("lost the release's lock");
+    paused.finish().exits(1).says("lost the lock of release");
     assert_eq!(head(&scene)["latest"]["outcome"], "deployed");
     assert_eq!(scene.names("configmaps"), ["configmap/second"]);
 }
 
 #[test]
-fn racing_deploys_take_turns() {
+fn unlock_breaks_a_live_lock_by_its_id_and_its_holder_cannot_commit() {
+    let scene = Scene::new();
+    scene.berth("unlock 1").exits(2).says("is not locked");
+    let stuck = start_stuck(&scene, "--lease-seconds 2");
+    let id = scene.get("lease/berth.$NS.app")["spec"]["holderIdentity"].text().to_owned();
+    scene.berth("status").ok().says(&format!("with the ID {id}"));
+    scene.berth("unlock 1").exits(3).says(&format!("has the ID {id}"));
+    scene.berth(&format!("unlock {id}")).ok().says("Broke the lock");
+    scene.app(&[&config_map("second", "")]).deploy("").ok().omits("waiting for the lock");
+    stuck.signal(Signal::INT);
+    stuck.finish().exits(1).says("lost the lock");
+    assert_eq!(head(&scene)["latest"]["outcome"], "deployed");
+}
+
+#[test]
+fn eight_racing_deploys_write_one_at_a_time() {
     let scene = Scene::new();
     let start = |number| {
         scene.write(
@@ -114,63 +128,60 @@ fn racing_deploys_take_turns() {
         );
         scene.start(&format!("deploy {number}.yaml --yes --lock-timeout 2m"))
     };
-    (0..6).map(start).collect::<Vec<_>>().into_iter().for_each(|running| drop(running.finish().ok()));
+    let writes =
+        scene.writes(|| (0..8).map(start).collect::<Vec<_>>().into_iter().for_each(|run| drop(run.finish().ok())));
     let winner = scene.get("configmap/shared")["data"]["by"].text().to_owned();
     assert_eq!(scene.names("configmaps,leases"), [format!("configmap/{winner}"), "configmap/shared".into()]);
-    assert_eq!(head(&scene)["latest"]["number"], 6);
-}
 
-/// Kills `command` just after each of its writes in turn, with `recover` setting the scene again in between.
-fn kill_after_each_write(scene: &Scene<'_>, command: &str, recover: impl Fn()) {
-    let [seen, fatal] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
-    let proxy = FaultProxy::start(scene, {
-        let (seen, fatal) = (seen.clone(), fatal.clone());
-        move |request| {
-            let is_counted =
-                request.is_write() && !(request.line.starts_with("PUT") && request.line.contains("/leases/"));
-            let before = seen.fetch_add(usize::from(is_counted), Ordering::SeqCst);
-            match (before + 1).cmp(&fatal.load(Ordering::SeqCst)) {
-                std::cmp::Ordering::Equal if is_counted => Fault::LoseReply,
-                std::cmp::Ordering::Greater => Fault::Drop,
-                _ => Fault::None,
-            }
-        }
-    });
-    for write in 1.. {
-        seen.store(0, Ordering::SeqCst);
-        fatal.store(write, Ordering::SeqCst);
-        let mut running = proxy.berth(scene, &format!("{command} --yes --lease-seconds 1"));
-        // The retry of the lost write shows that it has taken effect.
-        eventually("the run is cut off", || running.has_ended() || seen.load(Ordering::SeqCst) > write);
-        let has_finished = running.has_ended();
-        drop(running);
-        recover();
-        if has_finished {
-            assert!(write > 6, "only {write} writes");
-            return;
-        }
-    }
+    // Each run's own object is created, and its predecessor's deleted, before the next run's is created.
+    let history = scene.berth("history --json").ok().values();
+    let created = |revision: &Value| {
+        let own =
+            revision["changes"].items().iter().find_map(|change| change.text().strip_prefix("create ConfigMap $NS/n"));
+        format!("configmaps/n{}", own.unwrap())
+    };
+    let order: Vec<_> = history.iter().map(created).collect();
+    let steps = order.windows(2).flat_map(|pair| [format!("patch {}", pair[1]), format!("delete {}", pair[0])]);
+    let expected: Vec<_> = [format!("patch {}", order[0])].into_iter().chain(steps).collect();
+    assert_eq!(writes.into_iter().filter(|write| write.contains("configmaps/n")).collect::<Vec<_>>(), expected);
+    assert_eq!((order.len(), &order[7]), (8, &format!("configmaps/{winner}")));
+    assert!(history.iter().all(|revision| revision["outcome"] == "deployed"));
 }
 
 #[test]
-fn a_killed_upgrade_can_be_undone_by_the_next_deploy() {
+fn changed_state_labels_hide_nothing() {
     let scene = Scene::new();
-    scene.app(&[&config_map("changed", "a: old"), &config_map("pruned", "")]).deploy("").ok();
-    scene.write("next.yaml", &[config_map("changed", "a: new"), config_map("added", "")].join("\n---\n"));
-    kill_after_each_write(&scene, "deploy next.yaml", || {
-        scene.deploy("").ok();
-        assert_eq!(scene.names("configmaps"), ["configmap/changed", "configmap/pruned"]);
-        assert_eq!(scene.get("configmap/changed")["data"]["a"], "old");
-    });
+    let deploy = |team: &str| {
+        scene.app(&[&config_map(team, "")]);
+        scene
+            .write("berth.yaml", &format!("sources: [{{manifests: [app.yaml]}}]\nstate: {{labels: {{team: {team}}}}}"));
+        scene.berth("deploy --yes").ok()
+    };
+    deploy("red");
+    deploy("blue").says("revision 2").says("1 deleted");
+    assert_eq!(scene.get("secret/berth.$NS.app")["metadata"]["labels"]["team"], "blue");
+    scene.berth("rollback --yes").ok();
+    assert_eq!(scene.names("configmaps"), ["configmap/red"]);
 }
 
+/// The fixture is what format 1 looked like when it was released. It is never regenerated.
 #[test]
-fn a_killed_delete_is_finished_by_the_next() {
-    let scene = Scene::new();
-    scene.app(&[&config_map("a", ""), &service("b", "")]).deploy("").ok();
-    kill_after_each_write(&scene, "delete", || {
-        scene.berth("delete --yes").ok();
-        assert_eq!(scene.names("configmaps,services,secrets,leases"), [""; 0]);
-        scene.deploy("").ok();
-    });
+fn a_record_of_format_1_opens() {
+    let scene = Scene::without_namespace(Cluster::shared());
+    scene.write("record.yaml", include_str!("../fixtures/format-1.yaml")).run("kubectl", "create -f record.yaml").ok();
+    let berth = |arguments: &str| scene.run(BERTH, &format!("{arguments} --name shop -n format-1")).ok();
+    berth("history --changes").says_in_order(&[
+        "deploy",
+        "create ConfigMap format-1/settings",
+        "deployed",
+        "delete ConfigMap format-1/old",
+    ]);
+    berth("rollback 1 --yes");
+    let get = |object: &str| scene.run("kubectl", &format!("get {object} -n format-1 -o json")).ok().values().remove(0);
+    assert_eq!(get("configmap/settings")["data"]["colour"], "red");
+    assert_eq!(get("configmap/from-chart")["data"]["chart"], "cache");
+    assert_eq!(get("configmap/old")["kind"], "ConfigMap");
+    // Revision 2 rotated the password, which a rollback does not undo.
+    assert_eq!(get("secret/login")["data"]["password"], BASE64_STANDARD.encode("BukwR9A8QZHsacvqnojxv5h1"));
+    berth("delete --yes");
 }

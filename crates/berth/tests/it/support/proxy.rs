@@ -3,8 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use super::{BERTH, Running, Scene};
+use super::{BERTH, Running, Scene, eventually};
 
 /// Calls `handle` on a thread for each connection, and gives the address.
 pub(crate) fn serve(handle: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> String {
@@ -75,7 +76,7 @@ pub(crate) enum Fault {
 
 /// Speaks plain HTTP/1.1 to Berth, and to the cluster through `kubectl proxy`.
 pub(crate) struct FaultProxy {
-    address: String,
+    pub(crate) address: String,
     _upstream: Running,
 }
 
@@ -111,5 +112,44 @@ impl FaultProxy {
     pub(crate) fn berth(&self, scene: &Scene<'_>, arguments: &str) -> Running {
         let arguments = format!("{arguments} -n $NS --server http://{}", self.address);
         Running::start(&mut scene.command(BERTH, &arguments))
+    }
+}
+
+/// Kills what `start` runs at each of its writes in turn, and calls `recover` after each kill and after a whole run.
+///
+/// A seeded coin decides whether the fatal write still reaches the cluster.
+pub(crate) fn kill_at_each_write(scene: &Scene<'_>, start: impl Fn(&FaultProxy) -> Running, recover: impl Fn()) {
+    let ([seen, fatal], lands) = ([(); 2].map(|()| Arc::new(AtomicUsize::new(0))), Arc::new(AtomicBool::new(false)));
+    let proxy = FaultProxy::start(scene, {
+        let (seen, fatal, lands) = (seen.clone(), fatal.clone(), lands.clone());
+        move |request| {
+            // Renewals come by the clock, and permission reviews store nothing.
+            let is_renewal = request.line.starts_with("PUT") && request.line.contains("/leases/");
+            let is_counted = request.is_write() && !is_renewal && !request.line.contains("reviews");
+            let before = seen.fetch_add(usize::from(is_counted), Ordering::SeqCst);
+            match (before + 1).cmp(&fatal.load(Ordering::SeqCst)) {
+                std::cmp::Ordering::Equal if is_counted && lands.load(Ordering::SeqCst) => Fault::LoseReply,
+                std::cmp::Ordering::Equal if is_counted => Fault::Drop,
+                std::cmp::Ordering::Greater => Fault::Drop,
+                _ => Fault::None,
+            }
+        }
+    });
+    let mut coin = fastrand::Rng::with_seed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()));
+    for write in 1.. {
+        seen.store(0, Ordering::SeqCst);
+        fatal.store(write, Ordering::SeqCst);
+        lands.store(coin.bool(), Ordering::SeqCst);
+        let mut running = start(&proxy);
+        // The retry of the lost write shows that the cluster is done with it.
+        eventually("the run is cut off", || running.has_ended() || seen.load(Ordering::SeqCst) > write);
+        if running.has_ended() {
+            running.finish().ok();
+            assert!(write > 6, "only {write} writes");
+            return recover();
+        }
+        drop(running);
+        eprintln!("killed at write {write}");
+        recover();
     }
 }

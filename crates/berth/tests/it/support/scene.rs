@@ -79,7 +79,7 @@ impl<'a> Scene<'a> {
     pub(crate) fn command(&self, program: &str, arguments: &str) -> Command {
         let mut command = self.cluster.command(program);
         command.args(arguments.replace("$NS", &self.namespace).split_whitespace()).current_dir(&self.folder);
-        command.env("BERTH_NAME", "app");
+        command.env("BERTH_NAME", "app").env("CHECKPOINT_DISABLE", "1").env("TF_CLI_CONFIG_FILE", "/dev/null");
         // Nothing of the user's own may reach a test, and nothing of a test the user.
         for variable in ["HOME", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "DOCKER_CONFIG"] {
             command.env(variable, self.path(".home"));

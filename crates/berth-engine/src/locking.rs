@@ -1,0 +1,47 @@
+//! The release's lock, as the engine takes, breaks and clears it.
+
+use berth_manifest::Diagnostic;
+use berth_state::{Holder, Lock, LockOptions};
+
+use crate::{Engine, Error, Event};
+
+impl Engine {
+    /// Breaks the lock with this ID, and says whose it was.
+    pub async fn unlock(&self, id: &str) -> Result<Holder, Error> {
+        let on_wait = |pause: std::time::Duration| {
+            self.emit(Event::Note { message: &format!("giving its holder {} s to stop writing", pause.as_secs()) });
+        };
+        let (lock, holder) =
+            self.interruptible(async { Ok(Lock::seize(self.store.lease(), id, on_wait).await?) }).await?;
+        lock.release().await?;
+        Ok(holder)
+    }
+
+    pub(crate) async fn acquire_lock(&self, options: LockOptions) -> Result<Lock, Error> {
+        let on_wait =
+            |holder: &_| self.emit(Event::Note { message: &format!("waiting for the lock, held by {holder}") });
+        Ok(Lock::acquire(self.store.lease(), options, on_wait).await?)
+    }
+
+    pub(crate) async fn release_lock(&self, lock: &mut Option<Lock>) {
+        let Some(lock) = lock.take() else { return };
+        if let Err(error) = lock.release().await {
+            self.emit(Event::Warning(&Diagnostic::new(format!("the lock is left to expire: {error}"))));
+        }
+    }
+
+    /// Removes the chunks and the Lease of a run that was killed after it had recorded its end.
+    pub(crate) async fn clear_litter(&self, lock: &mut Option<Lock>) -> Result<(), Error> {
+        let held = match lock.take() {
+            Some(held) => Ok(held),
+            None => self.acquire_lock(LockOptions { timeout: Default::default(), ..self.options.lock }).await,
+        };
+        match held {
+            Ok(held) => Ok(self.store.collect_litter(lock.insert(held)).await?),
+            // It is the work of a run that is alive, or this user may only read.
+            Err(Error::State(berth_state::Error::Locked { .. })) => Ok(()),
+            Err(Error::Cluster(error)) if error.is_forbidden() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Going back to a revision, when asked or after a failure.
+
+use berth_manifest::Diagnostic;
+use berth_project::Project;
+use berth_state::{Lock, Outcome, Stored};
+use itertools::Itertools;
+
+use crate::app::App;
+use crate::{Engine, Error, Event, Goal, Options, Plan};
+
+impl Engine {
+    /// The app of a revision, which is by default the previous one.
+    pub(crate) async fn recall(&self, project: &Project, stored: &Stored, number: Option<u64>) -> Result<App, Error> {
+        let (head, release) = (&stored.head, self.store.release());
+        let refuse = |message| {
+            let kept =
+                head.revisions().map(|revision| format!("{} ({})", revision.number, revision.outcome)).join(", ");
+            Error::Input(Diagnostic::new(message).note(format!("its history has {kept}")).into())
+        };
+        let number = number.or(head.previous());
+        let number =
+            number.ok_or_else(|| refuse(format!("release {release} has no earlier revision that succeeded")))?;
+        let revision =
+            head.revision(number).ok_or_else(|| refuse(format!("release {release} has no revision {number}")))?;
+        let mut parts = self.store.contents(stored, revision).await?;
+        if parts.is_empty() {
+            return Err(refuse(format!("revision {number} of release {release} has no objects")));
+        }
+        self.memory(Some(head))?.refresh(parts.iter_mut().flat_map(|(_, bodies)| bodies));
+        let mut app = App::restore(self, project, parts).await?;
+        app.restores = Some(number);
+        Ok(app)
+    }
+
+    /// Undoes a run that has recorded its intent and failed, and says how that went.
+    pub(crate) async fn undo(
+        &self,
+        project: &Project,
+        failed: &Plan,
+        lock: &mut Option<Lock>,
+    ) -> Result<String, Error> {
+        let earlier = failed.stored.iter().flat_map(|stored| stored.head.revisions());
+        let last_success = earlier.rev().find(|revision| revision.outcome.is_success());
+        // What was there before the run must not go with it.
+        let taken_over = failed.steps.iter().filter(|step| step.is_taken_over);
+        let spared = taken_over.map(|step| step.change.object.clone()).collect();
+        let goal = match last_success.filter(|revision| revision.outcome != Outcome::Deleted) {
+            Some(revision) => Goal::Rollback(Some(revision.number)),
+            None if failed.steps.iter().all(|step| failed.live.get(&step.change.object).is_none()) => Goal::Delete,
+            None => {
+                return Ok("nothing was undone: no revision has succeeded, and some objects were there before".into());
+            }
+        };
+        self.emit(Event::Note { message: "the deploy has failed, and is being undone" });
+        let options =
+            Options { adopt: false, delete_data: false, rolls_back_on_failure: false, ..self.options.clone() };
+        let careful = Self { options, spared, ..self.clone() };
+        let summary = Box::pin(careful.run_with(project, goal, async |_| true, lock)).await?;
+        Ok(match summary.restores.zip(summary.revision) {
+            Some((restored, new)) => format!("the release was rolled back to revision {restored}, as revision {new}"),
+            None => "no revision had succeeded, so what the deploy created was deleted, except data".into(),
+        })
+    }
+}
