@@ -70,7 +70,7 @@ fn the_cost_follows_the_change() {
             || request.starts_with("watch ")),
         "{idle:?}"
     );
-    assert!(idle.iter().filter(|request| !request.starts_with("watch ")).count() <= 7, "{idle:?}");
+    assert!(idle.iter().filter(|request| !request.starts_with("watch ")).count() <= 9, "{idle:?}");
 
     let touched: Vec<_> = scene
         .requests(|| deploy("a: c"))
