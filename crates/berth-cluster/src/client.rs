@@ -141,6 +141,14 @@ impl Cluster {
         Self { fence: Some(Arc::new(fence)), ..self.clone() }
     }
 
+    /// For work that has effects other than by a write.
+    pub async fn pass_fence(&self) -> Result<(), Error> {
+        match &self.fence {
+            Some(fence) => fence().await,
+            None => Ok(()),
+        }
+    }
+
     #[must_use]
     pub fn with_patience(&self, patience: Duration) -> Self {
         Self { patience, ..self.clone() }
@@ -205,8 +213,8 @@ impl Cluster {
 
     async fn attempt(&self, call: &Call) -> Result<Response<Bytes>, Error> {
         let _permit = if self.queues { self.shared.in_flight.acquire().await.ok() } else { None };
-        if let Some(fence) = self.fence.as_ref().filter(|_| call.method != Method::GET) {
-            fence().await?;
+        if call.method != Method::GET {
+            self.pass_fence().await?;
         }
         let request = Request::builder()
             .method(&call.method)

@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use serde::Serialize;
 
 use crate::app::App;
 use crate::ownership::Owner;
+use crate::rollback::Undoing;
 use crate::{Error, Event, Plan, SavedPlan, plan, preflight, run};
 
 /// How often a plan is made again because the cluster moved on. Under the lock, it can only move on once.
@@ -97,8 +97,7 @@ pub struct Engine {
     pub(crate) store: Store,
     pub(crate) options: Options,
     pub(crate) redactor: Arc<Redactor>,
-    /// Objects that no run prunes.
-    pub(crate) spared: HashSet<ObjectId>,
+    pub(crate) undoing: Option<Arc<Undoing>>,
     pub(crate) listener: Arc<dyn Fn(Event<'_>) + Send + Sync>,
     pub(crate) interruption: Shared<BoxFuture<'static, ()>>,
 }
@@ -128,8 +127,8 @@ impl Engine {
             }
         });
         let store = store.through(cluster.clone());
-        let (spared, interruption) = (HashSet::new(), interruption.boxed().shared());
-        Self { cluster, store, options, redactor, spared, listener, interruption }
+        let interruption = interruption.boxed().shared();
+        Self { cluster, store, options, redactor, undoing: None, listener, interruption }
     }
 
     /// A delete or a rollback needs the project only for its policy, and to know which modules are meant.
@@ -192,7 +191,7 @@ impl Engine {
                 Ok(summary) => {
                     let found = traces.zip(plan.stored.as_ref()).filter(|_| !summary.changed);
                     if found.is_some_and(|(traces, stored)| self.store.has_litter(traces, &stored.head)) {
-                        self.interruptible(self.clear_litter(lock)).await?;
+                        self.interruptible(self.clear_litter(lock).map(Ok)).await?;
                     }
                     Ok(summary)
                 }
@@ -274,7 +273,7 @@ impl Engine {
                 (Operation::Deploy, stored?, app)
             }
         };
-        app.spared.clone_from(&self.spared);
+        app.spared.extend(self.undoing.iter().flat_map(|undoing| undoing.spared.clone()));
         self.memory(stored.as_ref().map(|stored| &stored.head))?.teach(&self.redactor);
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))

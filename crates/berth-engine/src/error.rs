@@ -10,6 +10,9 @@ pub enum Error {
     Refused(Vec<Diagnostic>),
     #[error("the deploy failed")]
     Failed(Vec<Diagnostic>),
+    /// Whatever became of the work itself.
+    #[error("the end of the run could not be recorded")]
+    Unrecorded(Vec<Diagnostic>),
     #[error("the plan was not confirmed; nothing was written")]
     Declined,
     #[error("interrupted")]
@@ -39,7 +42,9 @@ impl Error {
 
     pub fn into_diagnostics(self) -> Vec<Diagnostic> {
         match self {
-            Self::Input(problems) | Self::Refused(problems) | Self::Failed(problems) => problems,
+            Self::Input(problems) | Self::Refused(problems) | Self::Failed(problems) | Self::Unrecorded(problems) => {
+                problems
+            }
             Self::State(ref error @ berth_state::Error::Locked { ref holder, .. }) => {
                 let problem = Diagnostic::new(error.to_string()).note(format!("the lock's ID is {}", holder.id));
                 problem.hint("to wait for it, pass --lock-timeout 5m").into()

@@ -31,17 +31,21 @@ impl Engine {
     }
 
     /// Removes the chunks and the Lease of a run that was killed after it had recorded its end.
-    pub(crate) async fn clear_litter(&self, lock: &mut Option<Lock>) -> Result<(), Error> {
+    pub(crate) async fn clear_litter(&self, lock: &mut Option<Lock>) {
         let held = match lock.take() {
             Some(held) => Ok(held),
             None => self.acquire_lock(LockOptions { timeout: Default::default(), ..self.options.lock }).await,
         };
-        match held {
-            Ok(held) => Ok(self.store.collect_litter(lock.insert(held)).await?),
+        let cleared = async { Ok(self.store.collect_litter(lock.insert(held?)).await?) };
+        match cleared.await {
             // It is the work of a run that is alive, or this user may only read.
-            Err(Error::State(berth_state::Error::Locked { .. })) => Ok(()),
-            Err(Error::Cluster(error)) if error.is_forbidden() => Ok(()),
-            Err(error) => Err(error),
+            Ok(()) | Err(Error::State(berth_state::Error::Locked { .. })) => {}
+            Err(Error::Cluster(error)) if error.is_forbidden() => {}
+            Err(error) => self.warn_of_litter(&error),
         }
+    }
+
+    pub(crate) fn warn_of_litter(&self, error: &Error) {
+        self.emit(Event::Warning(&Diagnostic::new(format!("unused parts of the record are left: {error}"))));
     }
 }

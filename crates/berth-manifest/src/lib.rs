@@ -27,6 +27,6 @@ pub use image::Image;
 pub use object::{GroupKind, Object, ObjectId, find_duplicates};
 pub use quantity::Quantity;
 pub use read::{read_edited_objects, read_objects};
-pub use redact::{MASK, Redactor};
+pub use redact::{MASK, MIN_MASKED_BYTES, Redactor};
 pub use source::{Excerpt, MAX_SOURCE_BYTES, Origin, Place, Source};
 pub use value::ValueExt;

@@ -13,7 +13,7 @@ use crate::{Diagnostic, ValueExt};
 pub const MASK: &str = "(secret)";
 
 /// Shorter values, such as `true` or a port, occur in ordinary text, where a mask would give them away.
-const MIN_VALUE_BYTES: usize = 6;
+pub const MIN_MASKED_BYTES: usize = 6;
 
 /// A log or a diff can show single lines of a value that has many.
 const MIN_LINE_BYTES: usize = 8;
@@ -108,7 +108,7 @@ impl Redactor {
 
 fn spellings(encoded: &str) -> Vec<String> {
     let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-    if bytes.len() < MIN_VALUE_BYTES {
+    if bytes.len() < MIN_MASKED_BYTES {
         return Vec::new();
     }
     let plain = std::str::from_utf8(&bytes).unwrap_or_default().trim();
@@ -120,7 +120,7 @@ fn spellings(encoded: &str) -> Vec<String> {
         let shifted = BASE64_STANDARD_NO_PAD.encode([&[0; 2][..offset], &bytes].concat());
         shifted[(offset * 4).div_ceil(3)..(offset + bytes.len()) * 4 / 3].to_owned()
     });
-    all.chain(within).filter(|spelling| spelling.len() >= MIN_VALUE_BYTES).collect()
+    all.chain(within).filter(|spelling| spelling.len() >= MIN_MASKED_BYTES).collect()
 }
 
 #[cfg(test)]

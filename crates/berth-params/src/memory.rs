@@ -12,6 +12,9 @@ use serde_json::Value;
 /// As many as a release keeps revisions.
 const MAX_FORMER: usize = 10;
 
+/// No parameter can have this name.
+const DERIVED: &str = "";
+
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Memory(pub(crate) BTreeMap<String, Remembered>);
@@ -80,6 +83,23 @@ impl Memory {
     pub(crate) fn set_generated(&mut self, name: &str, kind: Kind, value: Value, issue: Option<Issue>) {
         self.set(name, kind, value);
         self.0.entry(name.to_owned()).and_modify(|new| (new.generated, new.issue) = (true, issue));
+    }
+
+    /// What has been set since stays among the former values.
+    pub fn go_back_to(&mut self, earlier: &Self) {
+        for (name, old) in &earlier.0 {
+            self.set(name, old.kind, old.value.clone());
+            self.0
+                .entry(name.clone())
+                .and_modify(|new| (new.generated, new.issue) = (old.generated, old.issue.clone()));
+        }
+    }
+
+    /// Values that expressions have made of secrets, for runs that evaluate none and for the diffs that replace them.
+    pub fn set_derived(&mut self, values: Vec<Value>) {
+        if !values.is_empty() {
+            self.set(DERIVED, Kind::Secret, values.into());
+        }
     }
 
     pub fn teach(&self, redactor: &Redactor) {

@@ -99,18 +99,20 @@ impl Project {
         surroundings: &Surroundings,
         on_output: &dyn Fn(&str, &str),
     ) -> Result<Rendered, Problems> {
-        let (params, expressions) = self.resolve_params(surroundings).await?;
+        let (mut params, expressions) = self.resolve_params(surroundings).await?;
         let environment = self.hook_environment(surroundings, surroundings.namespace.as_deref());
         for hook in self.modules.iter().flat_map(|module| &module.render_hooks.before) {
             on_output(hook.program(), &hook.run(&environment).await?);
         }
         let images = self.images.resolve().await;
-        let inputs = Inputs { project: self, surroundings, images: &images, params: &params, expressions };
+        let inputs =
+            Inputs { project: self, surroundings, images: &images, params: &params, expressions: expressions.clone() };
         let mut modules =
             gather(join_all(self.modules.iter().map(|module| self.render_module(module, &inputs))).await)?;
         for (module, parts) in self.modules.iter().zip(&mut modules) {
             run_after_hooks(module, parts, &environment, on_output).await?;
         }
+        params.memory.set_derived(expressions.map(|used| used.derived()).unwrap_or_default());
         let mut parts = modules.into_iter().flatten().collect_vec();
         self.order(&mut parts, surroundings)?;
         let name = surroundings.name.as_deref().unwrap_or(crate::UNNAMED_RELEASE);

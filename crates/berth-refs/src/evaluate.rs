@@ -1,6 +1,7 @@
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use berth_manifest::{Diagnostic, FieldPath, Origin, Redactor, Step, ValueExt};
+use berth_manifest::{Diagnostic, FieldPath, MIN_MASKED_BYTES, Origin, Redactor, Step, ValueExt};
 use berth_schema::{Fault, Scope};
 use serde_json::{Map, Value, json};
 
@@ -18,6 +19,8 @@ pub struct Evaluator {
     /// Parameters that have no value here, each with the reason.
     withheld: Vec<(String, &'static str)>,
     redactor: Arc<Redactor>,
+    /// By their JSON, for a fixed order.
+    derived: Mutex<BTreeMap<String, Value>>,
 }
 
 impl Evaluator {
@@ -31,12 +34,22 @@ impl Evaluator {
         let mut scope = Scope::default();
         scope.bind("params", &params.clone().into());
         scope.bind("release", &json!({"name": release[0], "namespace": release[1]}));
-        Self { scope, params: params.keys().cloned().collect(), secrets, withheld: Vec::new(), redactor }
+        Self { scope, params: params.keys().cloned().collect(), secrets, redactor, ..Self::default() }
     }
 
     #[must_use]
     pub fn withholding(self, withheld: Vec<(String, &'static str)>) -> Self {
         Self { withheld, ..self }
+    }
+
+    /// The results so far that are secret, and that masking the parameters would not hide.
+    pub fn derived(&self) -> Vec<Value> {
+        self.derived.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+    }
+
+    fn derive(&self, value: &Value) {
+        self.redactor.learn_value(value);
+        self.derived.lock().unwrap_or_else(PoisonError::into_inner).insert(value.to_string(), value.clone());
     }
 
     /// Replaces the expressions in every string of a value that was read from `origin`.
@@ -75,7 +88,7 @@ impl Evaluator {
     fn fill(&self, text: &str) -> Result<Value, Vec<Diagnostic>> {
         let unclosed = || Diagnostic::new("this `${{` has no `}}`").hint("for the text `${{`, write `$${{`");
         let parts = template::split(text).ok_or_else(unclosed)?;
-        let (mut filled, mut problems, mut is_secret) = (String::new(), Vec::new(), false);
+        let (mut filled, mut problems, mut has_short_secret) = (String::new(), Vec::new(), false);
         for part in &parts {
             let expression = match part {
                 Part::Expression(expression) => expression,
@@ -86,8 +99,10 @@ impl Evaluator {
             };
             let result = self.scope.value(expression).map_err(|fault| self.explain(expression, &fault));
             if let Some(value) = result.as_ref().ok().filter(|_| self.reads_secret(expression)) {
-                self.redactor.learn_value(value);
-                is_secret = true;
+                if expression.contains(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | '.')) {
+                    self.derive(value);
+                }
+                has_short_secret |= value.as_str().map_or(value.to_string().len(), str::len) < MIN_MASKED_BYTES;
             }
             match result {
                 Ok(value) if parts.len() == 1 && !value.is_string() => return Ok(value),
@@ -106,8 +121,8 @@ impl Evaluator {
         }
         let filled = Value::from(filled);
         // A secret that is too short to be looked for hides the whole text that it is in.
-        if is_secret && self.redactor.text(filled.text()) == filled {
-            self.redactor.learn_value(&filled);
+        if has_short_secret {
+            self.derive(&filled);
         }
         if problems.is_empty() { Ok(filled) } else { Err(problems) }
     }

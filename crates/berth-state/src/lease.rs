@@ -169,26 +169,27 @@ impl Lease {
     }
 
     /// Gives the new version, or why the lock is lost.
-    pub(crate) async fn renew(&self) -> Result<String, String> {
+    pub(crate) async fn renew(&self) -> Result<Result<String, String>, berth_cluster::Error> {
         let (cluster, now) = (self.cluster.urgent(), micro_time());
         loop {
-            let lease = cluster.get::<Value>(self.address()).await.map_err(|error| error.to_string())?;
-            let mut lease = lease.ok_or("its Lease was deleted")?;
+            let Some(mut lease) = cluster.get::<Value>(self.address()).await? else {
+                return Ok(Err("its Lease was deleted".into()));
+            };
             let holder = Holder::of(&lease);
             if holder.id != self.id {
-                return Err(if holder.id.is_empty() {
+                return Ok(Err(if holder.id.is_empty() {
                     "it was unlocked".into()
                 } else {
                     format!("it is held by {holder}")
-                });
+                }));
             }
             if lease["spec"]["renewTime"] == now {
-                return Ok(holder.version);
+                return Ok(Ok(holder.version));
             }
             lease["spec"]["renewTime"] = now.as_str().into();
             match cluster.replace::<Partial>(self.address(), &lease).await {
                 Err(error) if error.is_conflict() => {}
-                reply => return reply.map(|reply| reply.metadata.resource_version).map_err(|error| error.to_string()),
+                reply => return Ok(Ok(reply?.metadata.resource_version)),
             }
         }
     }

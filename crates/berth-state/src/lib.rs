@@ -24,7 +24,7 @@ pub use lock::{Lock, LockOptions};
 pub use record::{
     BorrowedImage, Chart, Counts, Entry, Head, Operation, Outcome, Part, PartId, Remote, Revision, Stage,
 };
-pub use release_id::{NAME_LABEL, NAMESPACE_LABEL, ReleaseId};
+pub use release_id::{NAME_LABEL, NAMESPACE_LABEL, ReleaseId, is_dns_label};
 pub use shelf::Shelf;
 pub use store::{Store, Stored, Traces};
 pub use writer::{Intent, Inventory, Writer};

@@ -9,11 +9,13 @@ use berth_cluster::Cluster;
 use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{Error, Holder, Lease};
 
 const RENEWALS_PER_DURATION: u32 = 8;
+/// How long a write waits for an overdue renewal.
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy)]
 pub struct LockOptions {
@@ -131,8 +133,11 @@ async fn keep_renewing(lease: Lease, duration: Duration, tenure: watch::Sender<T
         sleep_until(last.0 + duration / RENEWALS_PER_DURATION).await;
         last = Moment::now();
         match lease.renew().await {
-            Ok(version) => drop(tenure.send_replace(Tenure { renewed: last, version, loss: None })),
-            Err(reason) => break reason,
+            Ok(Ok(version)) => drop(tenure.send_replace(Tenure { renewed: last, version, loss: None })),
+            Ok(Err(reason)) => break reason,
+            Err(error) if error.is_forbidden() => break error.to_string(),
+            // After an outage, the Lease says whether anybody has taken over.
+            Err(_) => {}
         }
     };
     tenure.send_modify(|tenure| tenure.loss = Some(reason));
@@ -144,9 +149,12 @@ async fn confirm(
     safe_for: Duration,
     subject: String,
 ) -> Result<(), berth_cluster::Error> {
-    let settled = tenure.wait_for(|tenure| tenure.loss.is_some() || tenure.renewed.elapsed() < safe_for).await;
-    let Some(reason) = settled.map_or(Some("it was released".to_owned()), |tenure| tenure.loss.clone()) else {
-        return Ok(());
+    let settled = tenure.wait_for(|tenure| tenure.loss.is_some() || tenure.renewed.elapsed() < safe_for);
+    let reason = match timeout(RENEWAL_PATIENCE, settled).await {
+        Ok(Ok(tenure)) => tenure.loss.clone(),
+        Ok(Err(_)) => Some("it was released".to_owned()),
+        Err(_) => Some("the cluster does not answer its renewals".to_owned()),
     };
+    let Some(reason) = reason else { return Ok(()) };
     Err(berth_cluster::Error::Fenced(format!("this run has lost the lock of {subject}: {reason}")))
 }

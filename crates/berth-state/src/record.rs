@@ -40,11 +40,22 @@ impl Head {
         own.or_else(|| self.revisions().rfind(|revision| revision.restores == Some(number)))
     }
 
+    /// Those whose runs were about any of these modules, or with `None` all.
+    pub fn revisions_of(&self, scope: Option<&[String]>) -> impl DoubleEndedIterator<Item = &Revision> {
+        let overlap = |(own, scope): (&Vec<String>, &[String])| own.iter().any(|module| scope.contains(module));
+        self.revisions().filter(move |revision| revision.modules.as_ref().zip(scope).is_none_or(overlap))
+    }
+
     /// Where a rollback goes unless it is told: on with one that did not finish, or to the last other success.
-    pub fn previous(&self) -> Option<u64> {
-        let Self { latest, earlier, .. } = self;
-        let is_other = |revision: &Revision| !latest.outcome.is_success() || revision.parts != latest.parts;
-        let success = earlier.iter().rfind(|revision| revision.outcome.is_success() && is_other(revision));
+    pub fn previous(&self, scope: Option<&[String]>) -> Option<u64> {
+        let mut earlier = self.revisions_of(scope);
+        let latest = earlier.next_back()?;
+        let is_within = |own: &&StoredPart| scope.is_none_or(|scope| scope.contains(&own.part.id.module));
+        let is_other = |revision: &Revision| {
+            !latest.outcome.is_success()
+                || revision.parts.iter().filter(is_within).ne(latest.parts.iter().filter(is_within))
+        };
+        let success = earlier.rfind(|revision| revision.outcome.is_success() && is_other(revision));
         let is_cut_off = matches!(latest.outcome, Outcome::Pending | Outcome::Interrupted);
         latest.restores.filter(|_| is_cut_off).or(success.map(|revision| revision.number))
     }

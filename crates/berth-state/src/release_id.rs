@@ -18,10 +18,7 @@ pub struct ReleaseId {
 impl ReleaseId {
     pub fn new(namespace: &str, name: &str) -> Result<Self, Error> {
         for (what, given) in [("release name", name), ("namespace", namespace)] {
-            let is_label = (1..=63).contains(&given.len())
-                && given.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-                && given.trim_matches('-') == given;
-            if !is_label {
+            if !is_dns_label(given) {
                 return Err(Error::BadName { what, given: given.to_owned() });
             }
         }
@@ -55,4 +52,10 @@ impl fmt::Display for ReleaseId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
+}
+
+pub fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && name.trim_matches('-') == name
 }

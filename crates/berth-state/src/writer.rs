@@ -103,28 +103,24 @@ impl Writer {
         self.stored.head.latest.problem = Some(problem.chars().take(MAX_PROBLEM_CHARS).collect());
     }
 
-    pub async fn checkpoint(&mut self, inventory: Inventory) -> Result<(), Error> {
-        self.update(Outcome::Pending, inventory).await
-    }
-
-    /// Records how the run ended, then deletes those of `secrets` that nothing refers to any more.
-    ///
-    /// A deleted release forgets its history, which holds its Secrets' values. If it has kept nothing, nothing remains.
-    pub async fn finish(mut self, outcome: Outcome, inventory: Inventory, secrets: Vec<ObjectId>) -> Result<(), Error> {
-        let is_empty = inventory.index.is_empty() && inventory.params.is_null();
-        self.update(outcome, inventory).await?;
+    /// Deletes those of `secrets` that nothing refers to any more, and the head of a release that has kept nothing.
+    pub async fn tidy(self, secrets: Vec<ObjectId>) -> Result<(), Error> {
         let Self { store, stored, superseded } = &self;
         let superseded = superseded.iter().map(|digest| store.shelf.chunk_name(*digest));
         let names = secrets.into_iter().map(|secret| secret.name).chain(superseded).collect();
         store.shelf.collect(names, stored.head.chunks()).await?;
-        if outcome == Outcome::Deleted && is_empty {
+        if stored.head.latest.outcome == Outcome::Deleted
+            && stored.head.index.is_empty()
+            && stored.head.params.is_null()
+        {
             let unchanged = json!({"preconditions": {"resourceVersion": stored.resource_version}});
             store.cluster().delete(store.shelf.at(store.name()), unchanged).await?;
         }
         Ok(())
     }
 
-    async fn update(&mut self, outcome: Outcome, inventory: Inventory) -> Result<(), Error> {
+    /// Records how far the run has come. A deleted release forgets its history, which holds its Secrets' values.
+    pub async fn update(&mut self, outcome: Outcome, inventory: Inventory) -> Result<(), Error> {
         let chunks = pack_index(&inventory.index)?;
         let mut head = Head {
             charts: inventory.charts,

@@ -145,21 +145,20 @@ impl Shared {
         let body = Limited::new(body, MAX_SOURCE_BYTES as usize).collect().await.map(|body| body.to_bytes());
         let body =
             body.map_err(|_| Error::Input(format!("the state is cut short, or over {} MiB", MAX_SOURCE_BYTES >> 20)))?;
-        let mut session = self.session.lock().await;
-        session.was_used = true;
+        self.session.lock().await.was_used = true;
         match head.method.as_str() {
             "GET" => {
+                let mut session = self.session.lock().await;
                 let (state, version) = self.workspace.read().await?;
                 session.known = Some(version);
                 return Ok(state.map_or((StatusCode::NO_CONTENT, Vec::new()), |state| (StatusCode::OK, state)));
             }
             "POST" => {
                 let id = head.uri.query().and_then(|query| query.strip_prefix("ID="));
-                self.write(&mut session, id.map(|id| percent_decode_str(id).decode_utf8_lossy()).as_deref(), &body)
-                    .await?;
+                self.write(id.map(|id| percent_decode_str(id).decode_utf8_lossy()).as_deref(), &body).await?;
             }
-            "LOCK" => self.lock(&mut session, lock_info(&body)?).await?,
-            "UNLOCK" => self.unlock(&mut session, &lock_info(&body)?).await?,
+            "LOCK" => self.lock(lock_info(&body)?).await?,
+            "UNLOCK" => self.unlock(&lock_info(&body)?).await?,
             _ => return Ok((StatusCode::METHOD_NOT_ALLOWED, Vec::new())),
         }
         Ok((StatusCode::OK, Vec::new()))
@@ -167,18 +166,25 @@ impl Shared {
 
     async fn acquire(&self, info: &Value) -> Result<Lock, Error> {
         self.workspace
-            .lock(info, self.options, |holder| (self.log)(&format!("waiting for the lock, held by {holder}")))
+            .lock(info, false, self.options, |holder| (self.log)(&format!("waiting for the lock, held by {holder}")))
             .await
     }
 
-    async fn lock(&self, session: &mut Session, info: Value) -> Result<(), Error> {
-        if session.held.as_ref().is_none_or(|(_, held)| held["ID"] != info["ID"]) {
-            session.held = Some((self.acquire(&info).await?, info));
+    async fn holds(&self, id: Option<&str>) -> bool {
+        self.session.lock().await.held.as_ref().is_some_and(|(_, held)| held["ID"].as_str() == id)
+    }
+
+    /// The session stays free meanwhile, for the holder's own requests and for stopping.
+    async fn lock(&self, info: Value) -> Result<(), Error> {
+        if !self.holds(info["ID"].as_str()).await {
+            let lock = self.acquire(&info).await?;
+            self.session.lock().await.held = Some((lock, info));
         }
         Ok(())
     }
 
-    async fn unlock(&self, session: &mut Session, info: &Value) -> Result<(), Error> {
+    async fn unlock(&self, info: &Value) -> Result<(), Error> {
+        let mut session = self.session.lock().await;
         match session.held.take_if(|(_, held)| held["ID"] == info["ID"]) {
             Some((lock, _)) => released(lock, Ok(())).await,
             None => self.workspace.unlock(info["ID"].text(), |_| ()).await.map(drop),
@@ -186,25 +192,23 @@ impl Shared {
     }
 
     /// A client that has not locked still writes under the lock.
-    async fn write(&self, session: &mut Session, id: Option<&str>, state: &[u8]) -> Result<(), Error> {
+    async fn write(&self, id: Option<&str>, state: &[u8]) -> Result<(), Error> {
         State::parse(state, "the new state")?;
-        let store = async |lock: &Lock| {
-            let found = self.workspace.find().await?;
+        let own = if self.holds(id).await { None } else { Some(self.acquire(&own_info("exec")).await?) };
+        let mut session = self.session.lock().await;
+        let store = async {
+            let (found, changed) = (self.workspace.find().await?, || Error::Changed(self.workspace.to_string()));
+            let lock = own.as_ref().or(session.held.as_ref().map(|(lock, _)| lock)).ok_or_else(changed)?;
             if session.known.as_ref().is_some_and(|known| *known != found.version()) {
-                return Err(Error::Changed(self.workspace.to_string()));
+                return Err(changed());
             }
             self.workspace.store(lock, found, Some(state)).await
         };
-        let version = match &session.held {
-            Some((lock, held)) if held["ID"].as_str() == id => store(lock).await?,
-            _ => {
-                let lock = self.acquire(&own_info("exec")).await?;
-                let result = store(&lock).await;
-                released(lock, result).await?
-            }
-        };
-        session.known = Some(version);
-        Ok(())
+        let result = store.await.map(|version| session.known = Some(version));
+        match own {
+            Some(lock) => released(lock, result).await,
+            None => result,
+        }
     }
 }
 

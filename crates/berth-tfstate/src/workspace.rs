@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_cluster::{Cluster, Partial, Resource, Selector};
 use berth_manifest::{ValueExt, kinds};
-use berth_state::{Holder, Lease, Lock, LockOptions, TERRAFORM_LOCK_INFO};
+use berth_state::{Holder, Lease, Lock, LockOptions, TERRAFORM_LOCK_INFO, is_dns_label};
 use serde_json::{Value, json};
 
 use crate::state::check_succession;
@@ -34,11 +34,7 @@ pub struct Workspace {
 
 /// Each is part of a Secret's name, and a label's value.
 fn checked(what: &str, name: &str) -> Result<String, Error> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_word = |word: &str| {
-        word.starts_with(is_plain) && word.ends_with(is_plain) && word.chars().all(|c| is_plain(c) || c == '-')
-    };
-    match name.len() <= 63 && name.split('.').all(is_word) {
+    match name.len() <= 63 && name.split('.').all(is_dns_label) {
         true => Ok(name.to_owned()),
         false => Err(Error::Input(format!(
             "`{name}` is not a valid {what}: use up to 63 lowercase letters, digits, and inner dashes and dots"
@@ -111,16 +107,18 @@ impl Workspace {
         Lease::new(self.cluster(), self.to_string(), metadata).with_id(info["ID"].text())
     }
 
+    /// With `force`, also if a write that was cut off cannot be finished.
     pub(crate) async fn lock(
         &self,
         info: &Value,
+        force: bool,
         options: LockOptions,
         on_wait: impl FnOnce(&Holder),
     ) -> Result<Lock, Error> {
         let lock = Lock::acquire(self.lease(info), options, on_wait).await?;
         match self.recover(&lock).await {
-            Ok(()) => Ok(lock),
-            Err(error) => released(lock, Err(error)).await,
+            Err(error) if !force => released(lock, Err(error)).await,
+            _ => Ok(lock),
         }
     }
 
@@ -151,7 +149,7 @@ impl Workspace {
         options: LockOptions,
         on_wait: impl FnOnce(&Holder),
     ) -> Result<(), Error> {
-        let lock = self.lock(&own_info("push"), options, on_wait).await?;
+        let lock = self.lock(&own_info("push"), force, options, on_wait).await?;
         let push = async {
             let found = self.find().await?;
             if !force && let Some(old) = self.decode(&found).await? {
@@ -167,7 +165,7 @@ impl Workspace {
         if self.name == DEFAULT_WORKSPACE && !force {
             return Err(Error::Guarded("the default workspace is not deleted unless that is forced".into()));
         }
-        let lock = self.lock(&own_info("delete"), options, on_wait).await?;
+        let lock = self.lock(&own_info("delete"), force, options, on_wait).await?;
         let delete = async {
             let found = self.find().await?;
             if !force

@@ -61,7 +61,9 @@ impl From<berth_engine::Error> for Failure {
             }
             // Once writing has begun, a refusal is part of `Failed`.
             Error::Cluster(error) if error.is_forbidden() => Exit::Refused,
-            Error::Failed(_) | Error::Interrupted | Error::Cluster(_) | Error::State(_) => Exit::Failed,
+            Error::Failed(_) | Error::Unrecorded(_) | Error::Interrupted | Error::Cluster(_) | Error::State(_) => {
+                Exit::Failed
+            }
         };
         Self { exit, problems: error.into_diagnostics() }
     }

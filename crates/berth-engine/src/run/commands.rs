@@ -25,6 +25,7 @@ impl Run<'_> {
             used.map(|id| id.namespace.as_str()).filter(|name| !name.is_empty()).chain([self.plan.release.namespace()]);
         for hook in hooks {
             let namespaces = namespaces.clone().sorted().dedup();
+            self.cluster.pass_fence().await?;
             self.waiter.running_hook.replace(hook.place());
             match hook {
                 Hook::Host(hook) => {

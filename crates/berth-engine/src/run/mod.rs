@@ -57,11 +57,17 @@ pub(crate) async fn execute(
         return run.bounded(run.write_all()).await.map(|()| summary);
     }
     let new_namespaces = apply::create_namespaces(engine, app, plan).await?;
-    let held = match lock.take() {
+    let held = match lock {
         Some(held) => held,
-        None => engine.interruptible(engine.acquire_lock(engine.options.lock)).await?,
+        None => {
+            let held = lock.insert(engine.interruptible(engine.acquire_lock(engine.options.lock)).await?);
+            // That run may have written objects since the plan, and left the head as it was.
+            if plan.stored.as_ref().is_some_and(|stored| stored.head.latest.outcome == Outcome::Pending) {
+                return Err(berth_state::Error::Changed(plan.release.clone()).into());
+            }
+            held
+        }
     };
-    let held = lock.insert(held);
     let run = Run::new(engine, app, plan, held.cluster());
     run.index.borrow_mut().extend(new_namespaces.into_iter().map(|entry| (entry.id.clone(), entry)));
     summary.revision = Some(run.record_around_work(project, held, summary.outcome).await?);
@@ -183,16 +189,19 @@ impl<'a> Run<'a> {
         if self.forgets_params(outcome) {
             inventory.params.take();
         }
-        // Chunks that could not be listed are collected by the next run.
-        let Err(error) = writer.finish(outcome, inventory, secrets.unwrap_or_default()).await else {
-            return result.map(|()| revision);
+        let unfinished = |what: &str, error| Diagnostic::new(format!("{what}: {error}")).hint("run the command again");
+        let problem = match writer.update(outcome, inventory).await {
+            Err(error) => unfinished(&format!("cannot record how revision {revision} ended"), error),
+            // Chunks that could not be listed are collected by the next run.
+            Ok(()) => match writer.tidy(secrets.unwrap_or_default()).await {
+                Err(error) if outcome == Outcome::Deleted => unfinished("cannot delete the record", error),
+                tidied => {
+                    tidied.unwrap_or_else(|error| self.engine.warn_of_litter(&error.into()));
+                    return result.map(|()| revision);
+                }
+            },
         };
-        let mut problems = result.err().map(Error::into_diagnostics).unwrap_or_default();
-        problems.push(
-            Diagnostic::new(format!("cannot record how revision {revision} ended: {error}"))
-                .hint("run the command again"),
-        );
-        Err(Error::Failed(problems))
+        Err(Error::Unrecorded(result.err().into_iter().flat_map(Error::into_diagnostics).chain([problem]).collect()))
     }
 
     /// Tells Marketplace's console how the deploy is going.
@@ -230,7 +239,7 @@ impl<'a> Run<'a> {
     /// Records progress that a run which takes over from a killed one must not repeat.
     async fn checkpoint(&self) -> Result<(), Error> {
         let Some(writer) = &mut *self.writer.lock().await else { return Ok(()) };
-        let saved = writer.checkpoint(self.inventory()).await;
+        let saved = writer.update(Outcome::Pending, self.inventory()).await;
         saved.map_err(|error| {
             Error::Failed(Diagnostic::new(format!("cannot record the run's progress: {error}")).into())
         })

@@ -88,16 +88,16 @@ pub(crate) struct Manifests {
     #[command(flatten)]
     pub(crate) file: PolicyFile,
     /// An image that has `berth` on its PATH
-    #[arg(long, value_name = "REF")]
+    #[arg(long, value_name = "REF", value_parser = image)]
     pub(crate) image: String,
     /// The webhook's own namespace, which is exempt
-    #[arg(short, long, default_value = "berth-system")]
+    #[arg(short, long, default_value = "berth-system", value_parser = namespace)]
     pub(crate) namespace: String,
     /// How many pods serve it
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub(crate) replicas: u32,
     /// More namespaces to exempt, besides its own and kube-system
-    #[arg(long, value_name = "NAMESPACE", value_delimiter = ',')]
+    #[arg(long, value_name = "NAMESPACE", value_delimiter = ',', value_parser = namespace)]
     pub(crate) exempt: Vec<String>,
     /// A certificate for berth-policy.NAMESPACE.svc, with its issuer's [default: a new one]
     #[arg(long, value_name = "FILE", requires = "tls_key")]
@@ -120,4 +120,12 @@ pub(crate) struct ApiserverFlags {
     /// Print the old --admission-control form, with each controller's flags
     #[arg(long, conflicts_with = "config_file")]
     pub(crate) legacy: bool,
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    berth_manifest::Image::parse(text).map(|_| text.to_owned()).ok_or("this is not an image reference")
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    berth_state::is_dns_label(text).then(|| text.to_owned()).ok_or("use lowercase letters, digits and inner dashes")
 }

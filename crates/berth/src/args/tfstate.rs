@@ -99,7 +99,7 @@ impl Place {
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
-    /// Use the sandbox, and start it if it is not running
+    /// Use the sandbox, whatever the other options and variables say
     #[arg(long)]
     pub(crate) sandbox: bool,
     /// The kubeconfig [default: without --host, $KUBECONFIG or ~/.kube/config]

@@ -1,6 +1,7 @@
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 
+use berth_cluster::ConnectOptions;
 use berth_engine::Event;
 use berth_manifest::Diagnostic;
 use berth_state::{Holder, LockOptions};
@@ -54,7 +55,10 @@ pub(super) async fn run(command: Tfstate, printer: &Printer) -> Result<Exit, Fai
 
 async fn open(place: Place, printer: &Printer) -> Result<Workspace, Failure> {
     let [namespace, workspace] = place.names();
-    let cluster = super::connect_to(place.connection.sandbox, place.connection.into(), printer).await?;
+    // Variables that are meant for another cluster must not lead away from the sandbox.
+    let uses_sandbox = place.connection.sandbox;
+    let options = if uses_sandbox { ConnectOptions::default() } else { place.connection.into() };
+    let cluster = super::connect_to(uses_sandbox, options, printer).await?;
     Ok(Suffix::new(cluster, &namespace, &place.secret_suffix, place.label.into_iter().collect())?
         .workspace(&workspace)?)
 }

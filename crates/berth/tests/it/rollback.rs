@@ -66,6 +66,27 @@ fn a_rollback_keeps_a_rotated_password() {
     scene.berth("rollback --yes").ok().says("1 updated, 1 unchanged");
     assert!(url() == new && new != old);
     scene.berth("rollback --yes --rotate password").exits(2).says("cannot set or rotate");
+
+    // Undoing a failure is different: the old password is the one that has worked.
+    scene
+        .app(&[&login, &never_ready()])
+        .berth("deploy --yes --rotate password --rollback-on-failure --timeout 1s")
+        .exits(1);
+    assert_eq!(url(), new);
+    scene.app(&[&login, &config_map("a", "v: one")]).berth("deploy --yes").ok();
+    assert_eq!(url(), new);
+}
+
+#[test]
+fn what_expressions_make_of_a_secret_stays_masked_without_them() {
+    let scene = Scene::new();
+    scene.write("berth.yaml", "sources: [{manifests: [app.yaml]}]\nparams: {pin: {secret: true}}");
+    scene.app(&[&config_map("a", "text: 'pin ${{ params.pin }}!', made: '${{ params.pin + params.pin }}'")]);
+    scene.berth("deploy --yes --set pin=qzx").ok();
+    scene.berth("deploy --yes --set pin=qzx").ok().says("No changes");
+    scene.berth("plan --set pin=qzy --output plan.json").ok().omits("qz");
+    scene.berth("deploy --plan plan.json").ok().says("data.made").omits("qz");
+    scene.berth("rollback --yes").ok().says("data.text").omits("qz");
 }
 
 #[test]
@@ -98,6 +119,8 @@ fn a_rollback_covers_modules_remote_images_and_chart_hooks() {
     assert_eq!(state(), ["example.test/busybox:two", "two", "one"]);
     scene.berth("rollback 3 --yes -m second").ok();
     assert_eq!(state(), ["example.test/busybox:two", "two", "three"]);
+    scene.berth("rollback --yes -m first").ok();
+    assert_eq!(state(), ["example.test/busybox:three", "three", "three"]);
 }
 
 #[test]
@@ -113,6 +136,7 @@ fn a_failed_deploy_is_undone_without_losing_what_was_there_before() {
     scene.app(&[&config_map("a", "v: one")]).deploy(flags).ok();
     scene.kubectl_apply(&[&config_map("theirs", "")]);
     scene.app(&[&config_map("a", "v: two"), &config_map("new", ""), &config_map("theirs", ""), &never_ready()]);
+    scene.deploy(&format!("{flags} --adopt")).exits(1);
     scene
         .deploy(&format!("{flags} --adopt --delete-data"))
         .exits(1)

@@ -83,8 +83,8 @@ fn buckets_are_read_by_name_folder_and_glob() {
         scene.write(&format!("bucket/{key}"), &config_map(name, ""));
     }
     let endpoint = format!("http://{}", serve_folder(scene.path(""), &KEYS));
-    let render = |url: String| {
-        let mut command = scene.command(BERTH, &format!("render --json {url}"));
+    let render = |input: String| {
+        let mut command = scene.command(BERTH, &format!("render --json {input}"));
         command.env_clear().envs([
             ("AWS_ENDPOINT", endpoint.as_str()),
             ("AWS_ALLOW_HTTP", "true"),
@@ -109,6 +109,19 @@ fn buckets_are_read_by_name_folder_and_glob() {
         render(format!("{scheme}://bucket/other/*")).exits(2).says("has no .yaml");
         render(format!("{scheme}://bucket/absent.yaml")).exits(2).says("not found");
     }
+
+    // A Marketplace app's reporting secret comes the same way.
+    let typed =
+        |name: &str, kind: &str| format!("  {name}: {{type: string, x-google-marketplace: {{type: {kind}}}}}\n");
+    let properties =
+        [typed("name", "NAME"), typed("namespace", "NAMESPACE"), typed("report", "REPORTING_SECRET")].concat();
+    scene.write("app/schema.yaml", &format!("applicationApiVersion: v1beta1\nproperties:\n{properties}"));
+    scene
+        .write("app/manifest/all.yaml", &config_map("own", ""))
+        .write("bucket/usage.yaml", &secret("usage", "key: YQ=="));
+    let with = |key: &str| render(format!("app --offline --name shop -n shop --set report=gs://bucket/{key}"));
+    assert!(with("usage.yaml").ok().objects().iter().any(|object| object["data"]["key"] == "YQ=="));
+    with("k8s/a.yaml").exits(2).says("must lead to a Secret");
 }
 
 fn package_chart(scene: &Scene<'_>) {

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::manifests::*;
-use crate::support::{BERTH, Cluster, Running, Scene};
+use crate::support::{BERTH, Cluster, Running, Scene, eventually};
 
 const CHUNKS: &str = "secrets -l berth.dev/state=chunk";
 
@@ -184,4 +184,29 @@ fn a_record_of_format_1_opens() {
     // Revision 2 rotated the password, which a rollback does not undo.
     assert_eq!(get("secret/login")["data"]["password"], BASE64_STANDARD.encode("BukwR9A8QZHsacvqnojxv5h1"));
     berth("delete --yes");
+}
+
+#[test]
+fn a_run_that_takes_over_sees_what_the_dead_one_wrote_after_its_plan() {
+    let scene = Scene::new();
+    scene.app(&[&config_map("a", "v: old")]).deploy("").ok();
+    let wait_for = |file: &str| {
+        format!("[{{host: {{command: [sh, -c, 'touch in-{file}; while [ -e {file} ]; do sleep 0.05; done']}}}}]")
+    };
+    let project = format!(
+        "sources: [{{manifests: [new.yaml]}}]\nhooks: {{before: {}, after: {}}}",
+        wait_for("early"),
+        wait_for("late")
+    );
+    scene.write("berth.yaml", &project).write("early", "").write("late", "");
+    scene.write("new.yaml", &[config_map("a", "v: new"), config_map("b", "")].join("\n---\n"));
+    let first = scene.start("deploy --yes --lease-seconds 2").until("running the hook");
+    let second = scene.start("deploy app.yaml --yes --lock-timeout 2m").until("waiting for the lock");
+    std::fs::remove_file(scene.path("early")).unwrap();
+    eventually("it has written its objects", || scene.path("in-late").exists());
+    drop(first);
+    std::fs::remove_file(scene.path("late")).unwrap();
+    second.finish().ok();
+    assert_eq!(scene.names("configmaps"), ["configmap/a"]);
+    assert_eq!(scene.get("configmap/a")["data"]["v"], "old");
 }

@@ -76,6 +76,6 @@ impl Drop for Cluster {
 /// Runs `stop` when its standard input is closed, which `wait` does, and so does the end of this process.
 fn reaper(stop: &str, home: &Path, program: &str) -> Child {
     let mut shell = Command::new("sh");
-    shell.args(["-c", &format!(r#"trap '' INT; read -r _; {stop}; rm -rf "$1""#), "sh"]).arg(home).arg(program);
+    shell.args(["-c", &format!(r#"trap '' INT TERM; read -r _; {stop}; rm -rf "$1""#), "sh"]).arg(home).arg(program);
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
 }
