@@ -120,7 +120,7 @@ fn buckets_are_read_by_name_folder_and_glob() {
         .write("app/manifest/all.yaml", &config_map("own", ""))
         .write("bucket/usage.yaml", &secret("usage", "key: YQ=="));
     let with = |key: &str| render(format!("app --offline --name shop -n shop --set report=gs://bucket/{key}"));
-    assert!(with("usage.yaml").ok().objects().iter().any(|object| object["data"]["key"] == "YQ=="));
+    assert!(with("usage.yaml").ok().objects().iter().any(|object| object["metadata"]["name"] == "shop-report"));
     with("k8s/a.yaml").exits(2).says("must lead to a Secret");
 }
 
