@@ -29,7 +29,10 @@ fn main() -> Result<()> {
             if rustix::process::geteuid().is_root() {
                 tools::install_system_packages()?;
             }
-            run(cargo().args(["test", "--workspace"]).args(args).env("PATH", path))
+            // Many tests mostly wait for a controller or a lease.
+            let threads = 2 * std::thread::available_parallelism()?.get();
+            let threads = std::env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string());
+            run(cargo().args(["test", "--workspace"]).args(args).env("PATH", path).env("RUST_TEST_THREADS", threads))
         }
         Task::Bench(options) => bench::run(&options),
     }
