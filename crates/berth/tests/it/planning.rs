@@ -70,7 +70,10 @@ fn the_cost_follows_the_change() {
             || request.starts_with("watch ")),
         "{idle:?}"
     );
-    assert!(idle.iter().filter(|request| !request.starts_with("watch ")).count() <= 9, "{idle:?}");
+    // Where the index is cut into chunks depends on the namespace's name.
+    let reads = idle.iter().filter(|request| !request.starts_with("watch "));
+    let (chunks, others): (Vec<_>, Vec<_>) = reads.partition(|request| request.contains(".app."));
+    assert!(chunks.len() <= 3 && others.len() <= 8, "{idle:?}");
 
     let touched: Vec<_> = scene
         .requests(|| deploy("a: c"))
