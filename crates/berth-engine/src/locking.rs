@@ -8,9 +8,7 @@ use crate::{Engine, Error, Event};
 impl Engine {
     /// Breaks the lock with this ID, and says whose it was.
     pub async fn unlock(&self, id: &str) -> Result<Holder, Error> {
-        let on_wait = |pause: std::time::Duration| {
-            self.emit(Event::Note { message: &format!("giving its holder {} s to stop writing", pause.as_secs()) });
-        };
+        let on_wait = |message: &str| self.emit(Event::Note { message });
         let (lock, holder) =
             self.interruptible(async { Ok(Lock::seize(self.store.lease(), id, on_wait).await?) }).await?;
         lock.release().await?;
@@ -18,9 +16,7 @@ impl Engine {
     }
 
     pub(crate) async fn acquire_lock(&self, options: LockOptions) -> Result<Lock, Error> {
-        let on_wait =
-            |holder: &_| self.emit(Event::Note { message: &format!("waiting for the lock, held by {holder}") });
-        Ok(Lock::acquire(self.store.lease(), options, on_wait).await?)
+        Ok(Lock::acquire(self.store.lease(), options, |message| self.emit(Event::Note { message })).await?)
     }
 
     pub(crate) async fn release_lock(&self, lock: &mut Option<Lock>) {

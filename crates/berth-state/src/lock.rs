@@ -67,21 +67,26 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// `on_wait` hears once of a holder that has to be waited for.
-    pub async fn acquire(lease: Lease, options: LockOptions, on_wait: impl FnOnce(&Holder)) -> Result<Self, Error> {
+    /// `on_wait` is told once, in words for the user, of a holder that has to be waited for.
+    pub async fn acquire(lease: Lease, options: LockOptions, on_wait: impl FnOnce(&str)) -> Result<Self, Error> {
         let deadline = Instant::now() + options.timeout;
         let (mut on_wait, mut seen) = (Some(on_wait), None);
         loop {
             if let Some(lock) = Self::take(&lease, seen, options.duration).await? {
                 return Ok(lock);
             }
-            let tell_once = |holder: &Holder| on_wait.take().into_iter().for_each(|on_wait| on_wait(holder));
+            let tell_once = |holder: &Holder| {
+                on_wait
+                    .take()
+                    .into_iter()
+                    .for_each(|on_wait| on_wait(&format!("waiting for the lock, held by {holder}")))
+            };
             seen = lease.await_turn(deadline, tell_once).await?;
         }
     }
 
     /// Takes the lock from the holder with this ID, and returns once that one can no longer be writing.
-    pub async fn seize(lease: Lease, id: &str, on_wait: impl FnOnce(Duration)) -> Result<(Self, Holder), Error> {
+    pub async fn seize(lease: Lease, id: &str, on_wait: impl FnOnce(&str)) -> Result<(Self, Holder), Error> {
         loop {
             let holder = lease.holder().await?.ok_or_else(|| Error::NotLocked(lease.subject.clone()))?;
             if holder.id != id {
@@ -90,7 +95,7 @@ impl Lock {
             let duration = holder.lasts.unwrap_or(LockOptions::default().duration).max(Duration::from_secs(1));
             let Some(lock) = Self::take(&lease, Some(holder.version.clone()), duration).await? else { continue };
             if let Some(lasts) = holder.lasts {
-                on_wait(safe_part(lasts));
+                on_wait(&format!("giving its holder {} s to stop writing", safe_part(lasts).as_secs()));
                 sleep(safe_part(lasts)).await;
             }
             return Ok((lock, holder));

@@ -165,9 +165,7 @@ impl Shared {
     }
 
     async fn acquire(&self, info: &Value) -> Result<Lock, Error> {
-        self.workspace
-            .lock(info, false, self.options, |holder| (self.log)(&format!("waiting for the lock, held by {holder}")))
-            .await
+        self.workspace.lock(info, false, self.options, &self.log).await
     }
 
     async fn holds(&self, id: Option<&str>) -> bool {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Duration;
 
 use berth_cluster::{Cluster, Partial, Resource, Selector};
 use berth_manifest::{ValueExt, kinds};
@@ -113,7 +112,7 @@ impl Workspace {
         info: &Value,
         force: bool,
         options: LockOptions,
-        on_wait: impl FnOnce(&Holder),
+        on_wait: impl FnOnce(&str),
     ) -> Result<Lock, Error> {
         let lock = Lock::acquire(self.lease(info), options, on_wait).await?;
         match self.recover(&lock).await {
@@ -147,7 +146,7 @@ impl Workspace {
         state: &[u8],
         force: bool,
         options: LockOptions,
-        on_wait: impl FnOnce(&Holder),
+        on_wait: impl FnOnce(&str),
     ) -> Result<(), Error> {
         let lock = self.lock(&own_info("push"), force, options, on_wait).await?;
         let push = async {
@@ -161,7 +160,7 @@ impl Workspace {
         released(lock, result).await
     }
 
-    pub async fn delete(&self, force: bool, options: LockOptions, on_wait: impl FnOnce(&Holder)) -> Result<(), Error> {
+    pub async fn delete(&self, force: bool, options: LockOptions, on_wait: impl FnOnce(&str)) -> Result<(), Error> {
         if self.name == DEFAULT_WORKSPACE && !force {
             return Err(Error::Guarded("the default workspace is not deleted unless that is forced".into()));
         }
@@ -181,7 +180,7 @@ impl Workspace {
     }
 
     /// Breaks the lock with this ID, and says whose it was.
-    pub async fn unlock(&self, id: &str, on_wait: impl FnOnce(Duration)) -> Result<Holder, Error> {
+    pub async fn unlock(&self, id: &str, on_wait: impl FnOnce(&str)) -> Result<Holder, Error> {
         let (lock, holder) = Lock::seize(self.lease(&own_info("unlock")), id, on_wait).await?;
         let result = self.recover(&lock).await;
         released(lock, result.map(|()| holder)).await

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use berth_cluster::ConnectOptions;
 use berth_engine::Event;
 use berth_manifest::Diagnostic;
-use berth_state::{Holder, LockOptions};
+use berth_state::LockOptions;
 use berth_tfstate::{Backend, State, Suffix, Workspace};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -16,7 +16,7 @@ use crate::failure::{Exit, Failure};
 use crate::output::Printer;
 
 pub(super) async fn run(command: Tfstate, printer: &Printer) -> Result<Exit, Failure> {
-    let on_wait = |holder: &Holder| printer.note(&format!("waiting for the lock, held by {holder}"));
+    let on_wait = |message: &str| printer.note(message);
     match command {
         Tfstate::List(place) => printer.workspaces(&open(place, printer).await?.suffix().workspaces().await?),
         Tfstate::Pull { output, place } => {
@@ -41,9 +41,6 @@ pub(super) async fn run(command: Tfstate, printer: &Printer) -> Result<Exit, Fai
             printer.result(&json!({"event": "removed"}), &format!("Deleted {workspace}\n"));
         }
         Tfstate::Unlock { id, place } => {
-            let on_wait = |pause: std::time::Duration| {
-                printer.note(&format!("giving its holder {} s to stop writing", pause.as_secs()))
-            };
             printer.unlocked(&open(place, printer).await?.unlock(&id, on_wait).await?);
         }
         Tfstate::Exec { command, locking, place } => {
