@@ -18,13 +18,23 @@ const PARTIAL_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta
 pub trait Reply: DeserializeOwned {
     const ACCEPT: &str = "application/json";
     const ACCEPT_LIST: &str = "application/json";
+
+    fn name(&self) -> &str;
 }
 
-impl Reply for Value {}
+impl Reply for Value {
+    fn name(&self) -> &str {
+        self["metadata"]["name"].as_str().unwrap_or_default()
+    }
+}
 
 impl Reply for Partial {
     const ACCEPT: &str = PARTIAL;
     const ACCEPT_LIST: &str = PARTIAL_LIST;
+
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

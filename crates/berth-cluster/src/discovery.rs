@@ -7,15 +7,19 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use berth_manifest::{GroupKind, ValueExt};
+use berth_manifest::{GroupKind, ValueExt, kinds};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use crate::client::Call;
 use crate::resource::{escape, version_url};
 use crate::{Cluster, Error, OptionalExt, Resource};
 
 /// An aggregated API that is down answers 503 for ever.
 const PATIENCE: Duration = Duration::from_secs(5);
+const ALL_GROUPS: &str = "/apis";
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 #[derive(Default)]
 pub(crate) struct Discovery {
@@ -68,6 +72,45 @@ impl Cluster {
         Ok(None)
     }
 
+    /// The kinds that `is_meant` takes, each at its preferred version. One of `first` spares the search of all groups.
+    pub async fn find_kinds(
+        &self,
+        first: &[&str],
+        is_meant: impl Fn(GroupKind<'_>) -> bool,
+    ) -> Result<Vec<Resource>, Error> {
+        for group in first {
+            let versions = if kinds::is_built_in(group) && !group.contains('.') {
+                vec!["v1".into()]
+            } else {
+                self.versions(group).await?
+            };
+            for version in versions {
+                let document = self.discovery_document(version_url(group, &version)).await?;
+                let mut served = document["resources"].items().iter().filter(|own| !own["name"].text().contains('/'));
+                if let Some(found) = served.find(|own| is_meant((group, own["kind"].text()))) {
+                    return Ok(self
+                        .lookup_any_version((group, found["kind"].text()), &version)
+                        .await?
+                        .into_iter()
+                        .collect());
+                }
+            }
+        }
+        let (all, mut found) = (self.discovery_document(ALL_GROUPS.into()).await?, Vec::new());
+        for group in all["items"].items() {
+            let (name, versions) = (group["metadata"]["name"].text(), group["versions"].items().iter());
+            let mut served =
+                versions.flat_map(|version| version["resources"].items().iter().map(move |own| (version, own)));
+            if let Some((version, own)) = served.find(|(_, own)| is_meant((name, own["responseKind"]["kind"].text()))) {
+                found.extend(
+                    self.lookup_any_version((name, own["responseKind"]["kind"].text()), version["version"].text())
+                        .await?,
+                );
+            }
+        }
+        Ok(found)
+    }
+
     /// A resource as kubectl's users name one: `deploy`, `Deployment` or `rollouts.argoproj.io`.
     ///
     /// Without a group, only those of the built-in workloads are searched.
@@ -109,7 +152,12 @@ impl Cluster {
         let documents = &self.shared.discovery.documents;
         let cell = documents.lock().unwrap_or_else(PoisonError::into_inner).entry(path.clone()).or_default().clone();
         let fetch = || async {
-            let reply = self.with_patience(PATIENCE).get_path(&path).await.optional()?;
+            let accept = if path == ALL_GROUPS { AGGREGATED } else { "application/json" };
+            let reply = self
+                .with_patience(PATIENCE)
+                .send(&Call { accept, ..Call::get(path.clone(), &path) })
+                .await
+                .optional()?;
             Ok(Arc::new(reply.map_or(Ok(Value::Null), |bytes| serde_json::from_slice(&bytes))?))
         };
         cell.get_or_try_init(fetch).await.cloned()

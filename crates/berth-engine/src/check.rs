@@ -8,8 +8,8 @@ use berth_policy::{Answers, Change, Deploy, Report, Snapshot, Subject, Tried};
 use berth_project::{Project, Rendered};
 use itertools::Itertools;
 
-use crate::Error;
 use crate::app::{hook, normalize};
+use crate::{Error, preflight, references};
 
 pub struct Checked {
     pub objects: usize,
@@ -27,7 +27,14 @@ pub async fn check(project: &Project, rendered: Rendered, mut state: Vec<Object>
     if objects.is_empty() {
         problems.push(Diagnostic::new("there are no objects to check"));
     }
-    objects.iter_mut().for_each(|object| normalize(object, &mut problems));
+    let (mappings, mut values) = (references::load_mappings(project)?, HashMap::new());
+    for object in &mut objects {
+        match references::stand_in(object, &mappings) {
+            Ok(own) => values.extend((!own.unknown.is_empty()).then(|| (object.id().clone(), own))),
+            Err(faults) => problems.extend(faults),
+        }
+        normalize(object, &mut problems);
+    }
     if !problems.is_empty() {
         return Err(Error::Input(problems));
     }
@@ -60,6 +67,9 @@ pub async fn check(project: &Project, rendered: Rendered, mut state: Vec<Object>
     let runs_commands = project.modules.iter().any(|module| !module.hooks.is_empty());
     let deploy = Deploy { subjects: subjects.collect(), runs_commands, ..Deploy::default() };
     let Ok(mut report) = berth_policy::judge(&deploy, &project.policy, &snapshot, Answers::default()).await;
-    report.verdicts.iter_mut().for_each(|verdict| verdict.redact(redactor));
+    for verdict in &mut report.verdicts {
+        values.get(&verdict.object).into_iter().for_each(|values| preflight::allow_for_stand_ins(verdict, values));
+        verdict.redact(redactor);
+    }
     Ok(Checked { objects: objects.len(), report })
 }

@@ -11,8 +11,9 @@ use serde::Serialize;
 
 use crate::app::App;
 use crate::ownership::Owner;
+use crate::rendering::Rendering;
 use crate::rollback::Undoing;
-use crate::{Error, Event, Plan, SavedPlan, plan, preflight, run};
+use crate::{Error, Event, Plan, SavedPlan, plan, preflight, references, run};
 
 /// How often a plan is made again because the cluster moved on. Under the lock, it can only move on once.
 const MAX_REPLANS: usize = 5;
@@ -246,8 +247,9 @@ impl Engine {
 
     pub(crate) async fn prepare(&self, project: &Project, goal: Goal<'_>) -> Result<(App, Plan), Error> {
         let resolve = async |head| {
-            let (rendered, remotes) = self.render_at(project, head).await?;
-            App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await
+            let Rendering { rendered, remotes, read } = self.render_at(project, head).await?;
+            let app = App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await?;
+            references::check_not_in_app(&app, read).map(|()| app)
         };
         let (operation, stored, mut app) = match goal {
             Goal::Delete => (Operation::Delete, self.store.head().await?, App::empty(project)),
@@ -278,7 +280,7 @@ impl Engine {
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))
             .for_each(|secret| self.redactor.learn(secret.body()));
-        let plan = plan::build(self, project, &app, operation, stored).await?;
+        let plan = plan::build(self, project, &mut app, operation, stored).await?;
         if let Goal::Saved(saved) = goal {
             saved.check(&plan)?;
         }

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use berth_cluster::{Cluster, Error, Metadata, OptionalExt, Partial, Resource, Selector};
+use berth_cluster::{Cluster, Error, Metadata, OptionalExt, Partial, Reply, Resource, Selector};
 use berth_manifest::{GroupKind, ObjectId};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
 /// Up to this many objects are asked for by name, and this many namespaces listed one by one.
-const FEW: usize = 3;
+pub(crate) const FEW: usize = 3;
 
 /// How many objects of other owners a list may bring along before asking by name is cheaper.
 const BYSTANDERS: usize = 500;
@@ -63,57 +63,60 @@ async fn observe_kind(
     }
     let search = Search { cluster, resource: &resource };
     let mut found = match own {
-        Some(own) if by_namespace.len() > FEW => search.list("", own, 0).await?.0,
+        Some(own) if by_namespace.len() > FEW => search.list::<Partial>("", own, 0).await?.0,
         _ => Vec::new(),
     };
-    for object in &found {
-        by_namespace.get_mut(object.namespace.as_str()).map(|names| names.remove(object.name.as_str()));
+    for Partial { metadata } in &found {
+        by_namespace.get_mut(metadata.namespace.as_str()).map(|names| names.remove(metadata.name.as_str()));
     }
     let own = own.filter(|_| found.is_empty());
     let searches = by_namespace.into_iter().map(|(namespace, names)| search.in_namespace(namespace, names, own));
     found.extend(try_join_all(searches).await?.into_iter().flatten());
-    Ok(found.into_iter().map(|metadata| LiveObject { resource: resource.clone(), metadata }).collect())
+    Ok(found.into_iter().map(|Partial { metadata }| LiveObject { resource: resource.clone(), metadata }).collect())
 }
 
-struct Search<'a> {
-    cluster: &'a Cluster,
-    resource: &'a Resource,
+pub(crate) struct Search<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) resource: &'a Resource,
 }
 
 impl Search<'_> {
     /// Asks first for the release's own objects, and then whether the rest exist at all.
-    async fn in_namespace(
+    pub(crate) async fn in_namespace<T: Reply>(
         &self,
         namespace: &str,
         mut names: HashSet<&str>,
         own: Option<&Selector>,
-    ) -> Result<Vec<Metadata>, Error> {
-        let (total, mut found) = (names.len(), Vec::new());
+    ) -> Result<Vec<T>, Error> {
+        let (total, mut found) = (names.len(), Vec::<T>::new());
         if let Some(own) = own.filter(|_| total > 1) {
             found = self.list(namespace, own, 0).await?.0;
-            found.iter().for_each(|object| _ = names.remove(object.name.as_str()));
+            found.iter().for_each(|object| _ = names.remove(object.name()));
         }
         if names.len() > FEW {
-            let (all, is_complete) = self.list(namespace, &Selector::default(), 2 * total + BYSTANDERS).await?;
-            found.extend(all.into_iter().filter(|object| names.remove(object.name.as_str())));
+            let (all, is_complete) = self.list::<T>(namespace, &Selector::default(), 2 * total + BYSTANDERS).await?;
+            found.extend(all.into_iter().filter(|object| names.remove(object.name())));
             if is_complete {
                 return Ok(found);
             }
         }
-        found.extend(
-            try_join_all(names.into_iter().map(|name| self.by_name(namespace, name))).await?.into_iter().flatten(),
-        );
+        found.extend(self.by_name(namespace, names).await?);
         Ok(found)
     }
 
-    async fn by_name(&self, namespace: &str, name: &str) -> Result<Option<Metadata>, Error> {
-        self.cluster.metadata(self.resource.at(namespace, name)).await
+    pub(crate) async fn by_name<T: Reply>(&self, namespace: &str, names: HashSet<&str>) -> Result<Vec<T>, Error> {
+        let all = names.into_iter().map(|name| self.cluster.get(self.resource.at(namespace, name)));
+        Ok(try_join_all(all).await?.into_iter().flatten().collect())
     }
 
     /// What a list shows, and whether that is all. A list that is forbidden shows nothing.
-    async fn list(&self, namespace: &str, selector: &Selector, limit: usize) -> Result<(Vec<Metadata>, bool), Error> {
-        let page = self.cluster.list_up_to::<Partial>(self.resource, namespace, selector, limit).await.if_allowed()?;
-        let is_complete = page.as_ref().is_some_and(|page| page.is_complete);
-        Ok((page.into_iter().flat_map(|page| page.items).map(|item| item.metadata).collect(), is_complete))
+    async fn list<T: Reply>(
+        &self,
+        namespace: &str,
+        selector: &Selector,
+        limit: usize,
+    ) -> Result<(Vec<T>, bool), Error> {
+        let page = self.cluster.list_up_to(self.resource, namespace, selector, limit).await.if_allowed()?;
+        Ok(page.map_or((Vec::new(), false), |page| (page.items, page.is_complete)))
     }
 }

@@ -1,22 +1,36 @@
 //! Turns the server's refusal of an object into messages that point at the manifest.
 
 use berth_cluster::Status;
-use berth_manifest::{Diagnostic, FieldPath, Object, Redactor};
+use berth_manifest::{Diagnostic, FieldPath, Redactor};
 use itertools::Itertools;
+use serde_json::Value;
 
-pub(crate) fn explain(object: &Object, status: &Status, redactor: &Redactor) -> Vec<Diagnostic> {
-    let id = object.id();
+use crate::app::Desired;
+
+/// It says nothing of the fields whose values are unknown.
+pub(crate) fn explain(desired: &Desired, status: &Status, redactor: &Redactor) -> Vec<Diagnostic> {
+    let (id, object) = (desired.id(), &desired.object);
     let faults = field_faults(status);
     if faults.is_empty() {
         let problem = Diagnostic::new(format!("the cluster refuses {id}: {}", redactor.text(&status.message)));
-        return problem.at(object.name_place()).into();
+        let mut problem = problem.at(object.name_place());
+        problem.notes.extend(
+            desired.values.unknown.iter().map(|field| format!("`{field}` is not known yet, and had a stand-in")),
+        );
+        return problem.into();
     }
     let explain_fault = |(field, fault): (&str, &str)| {
         let field = field.trim_start_matches('.');
         let message = format!("{id} is not valid: {}", redactor.text(&format!("{field}: {}", readable(fault))));
         Diagnostic::new(message).at(object.place(&FieldPath::from_server(field, object.body())))
     };
-    faults.into_iter().unique().map(explain_fault).collect()
+    let is_known =
+        |(field, _): &(&str, &str)| !desired.values.is_unknown(&FieldPath::from_server(field, object.body()));
+    faults.into_iter().unique().filter(is_known).map(explain_fault).collect()
+}
+
+pub(crate) fn fields_at_fault(body: &Value, status: &Status) -> Vec<FieldPath> {
+    field_faults(status).into_iter().map(|(field, _)| FieldPath::from_server(field, body)).collect()
 }
 
 /// Each field that the server names, with what is wrong with it.

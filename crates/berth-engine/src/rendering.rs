@@ -1,24 +1,37 @@
 //! Gives a project what it needs to know of the cluster, and renders it.
 
+use std::cell::RefCell;
 use std::io::Write;
+use std::rc::Rc;
 
-use berth_manifest::{Diagnostic, ValueExt};
+use berth_manifest::{Diagnostic, Place, ValueExt};
 use berth_params::{Memory, Resolved};
 use berth_project::{Part, Project, Rendered, Surroundings, image_fields};
+use berth_refs::Target;
+use berth_refs::cloud::Mappings;
 use berth_state::{Head, Stage};
 use futures::future::try_join_all;
 use serde::Deserialize;
 use tempfile::NamedTempFile;
 
 use crate::app::remote::{self, RemoteObject};
+use crate::references::bind_now;
 use crate::{Engine, Error, Event, helm, marketplace};
+
+pub(crate) struct Rendering {
+    pub(crate) rendered: Rendered,
+    pub(crate) remotes: Vec<RemoteObject>,
+    /// What the charts' values have referred to.
+    pub(crate) read: Vec<(Target, Option<Place>)>,
+}
 
 impl Engine {
     /// The project as a deploy would render it now, with its remote manifests.
     pub async fn render(&self, project: &Project) -> Result<Rendered, Error> {
         self.interruptible(async {
             let stored = self.store.head().await?;
-            let (mut rendered, remotes) = self.render_at(project, stored.map(|stored| stored.head)).await?;
+            let Rendering { mut rendered, remotes, .. } =
+                self.render_at(project, stored.map(|stored| stored.head)).await?;
             let mut objects = Vec::new();
             for mut object in remotes.into_iter().map(|remote| remote.live) {
                 crate::app::strip_server_fields(&mut object);
@@ -70,11 +83,7 @@ impl Engine {
     }
 
     /// `head` only matters to charts and parameters.
-    pub(crate) async fn render_at(
-        &self,
-        project: &Project,
-        head: Option<Head>,
-    ) -> Result<(Rendered, Vec<RemoteObject>), Error> {
+    pub(crate) async fn render_at(&self, project: &Project, head: Option<Head>) -> Result<Rendering, Error> {
         let (mut surroundings, _kubeconfig) = self.surroundings(project.runs_programs()).await?;
         self.inform(project, head.as_ref(), &mut surroundings).await?;
         let is_installed = async |id| {
@@ -86,13 +95,28 @@ impl Engine {
         };
         let installed = try_join_all(project.charts(&surroundings).into_iter().map(is_installed)).await?;
         surroundings.installed_charts = installed.into_iter().flatten().collect();
+        let read = Rc::new(RefCell::new(Vec::new()));
+        let (engine, folder, noted) = (self.clone(), project.mappings.clone(), read.clone());
+        surroundings.bind_now = Some(Box::new(move |references, values| {
+            noted.borrow_mut().extend(references.links().map(|link| (link.target, references.place(&link.source))));
+            let (engine, folder) = (engine.clone(), folder.clone());
+            Box::pin(async move {
+                let mappings = Mappings::load(folder.as_deref())?;
+                let bound = bind_now(&engine.cluster, &mappings, &engine.redactor, &references, values).await;
+                bound.map_err(Error::into_diagnostics)
+            })
+        }));
         let rendered = project
             .render(&surroundings, &|hook, output| self.emit_output(hook, output))
             .await
             .map_err(Error::Input)?;
         rendered.params.warnings.iter().for_each(|warning| self.emit(Event::Warning(warning)));
         rendered.notes.iter().for_each(|message| self.emit(Event::Note { message }));
-        Ok((rendered, remote::fetch(&self.cluster, project, &surroundings).await?))
+        Ok(Rendering {
+            rendered,
+            remotes: remote::fetch(&self.cluster, project, &surroundings).await?,
+            read: read.take(),
+        })
     }
 
     /// With `for_programs`, they include a kubeconfig, which exists until the file is dropped.

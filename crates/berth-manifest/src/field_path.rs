@@ -1,17 +1,29 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::ValueExt;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
 pub enum Step {
     Key(String),
     Index(usize),
 }
 
+impl Step {
+    /// The child, or null.
+    pub fn of<'a>(&self, parent: &'a Value) -> &'a Value {
+        match self {
+            Self::Key(key) => &parent[key],
+            Self::Index(index) => &parent[index],
+        }
+    }
+}
+
 /// The way from a document's root to one of its values.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FieldPath(Vec<Step>);
 
 impl FieldPath {
@@ -54,12 +66,33 @@ impl FieldPath {
         &self.0
     }
 
+    pub fn starts_with(&self, other: &Self) -> bool {
+        self.0.starts_with(&other.0)
+    }
+
+    /// The first step, if that is a key.
+    pub fn first_key(&self) -> &str {
+        if let Some(Step::Key(key)) = self.0.first() { key } else { "" }
+    }
+
+    /// The same field in `other`, whose lists may have their named items in another order than `root` has.
+    pub fn within(&self, mut root: &Value, mut other: &Value) -> Option<Self> {
+        let follow = |step: &Step| {
+            let same = match step {
+                Step::Index(index) if root[index]["name"].is_string() => {
+                    Step::Index(other.items().iter().position(|item| item["name"] == root[index]["name"])?)
+                }
+                _ => step.clone(),
+            };
+            (root, other) = (step.of(root), same.of(other));
+            Some(same)
+        };
+        self.0.iter().map(follow).collect()
+    }
+
     /// The value at this path, or null.
     pub fn get<'a>(&self, root: &'a Value) -> &'a Value {
-        self.0.iter().fold(root, |value, step| match step {
-            Step::Key(key) => &value[key],
-            Step::Index(index) => &value[index],
-        })
+        self.0.iter().fold(root, |value, step| step.of(value))
     }
 
     /// Follows a path as the API server writes it, for as long as `root` has it.

@@ -24,7 +24,7 @@ pub use diagnostic::{Diagnostic, closest};
 pub use digest::Digest;
 pub use field_path::{FieldPath, Step};
 pub use image::Image;
-pub use object::{GroupKind, Object, ObjectId, find_duplicates};
+pub use object::{GroupKind, Object, ObjectId, find_duplicates, is_path_segment};
 pub use quantity::Quantity;
 pub use read::{read_edited_objects, read_objects};
 pub use redact::{MASK, MIN_MASKED_BYTES, Redactor};

@@ -159,7 +159,7 @@ fn identity_problems(body: &Value) -> Vec<(FieldPath, Diagnostic)> {
 }
 
 /// The API server's rule for every name that becomes part of a URL.
-fn is_path_segment(text: &str) -> bool {
+pub fn is_path_segment(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
 }
 

@@ -44,22 +44,26 @@ impl Redactor {
 
     /// Each string and number in a value that is secret as a whole.
     pub fn learn_value(&self, value: &Value) {
-        let text = match value {
-            Value::String(text) if !text.is_empty() => text.clone(),
-            Value::Number(number) => number.to_string(),
-            _ => {
-                return value
-                    .items()
-                    .iter()
-                    .chain(value.entries().map(|(_, child)| child))
-                    .for_each(|child| self.learn_value(child));
+        let mut state = self.state();
+        for text in value.leaves().into_iter().filter(|text| !text.is_empty()) {
+            let encoded = BASE64_STANDARD.encode(&text);
+            state.exact.extend([text, encoded.clone()]);
+            if state.encoded.insert(encoded) {
+                state.matcher = None;
             }
-        };
-        let (mut state, encoded) = (self.state(), BASE64_STANDARD.encode(&text));
-        state.exact.extend([text, encoded.clone()]);
-        if state.encoded.insert(encoded) {
-            state.matcher = None;
         }
+    }
+
+    /// Values that have a secret somewhere in them. Their other parts are not looked for elsewhere.
+    pub fn learn_wholes(&self, texts: impl IntoIterator<Item = String>) {
+        self.state().exact.extend(texts.into_iter().filter(|text| !text.is_empty()));
+    }
+
+    /// Whether any part of the value would be masked.
+    pub fn knows(&self, value: &Value) -> bool {
+        let mut masked = value.clone();
+        self.value(&mut masked);
+        masked != *value
     }
 
     pub fn text(&self, text: &str) -> String {

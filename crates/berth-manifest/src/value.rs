@@ -5,6 +5,8 @@ pub trait ValueExt {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// Each string and number, however deep, as text.
+    fn leaves(&self) -> Vec<String>;
     /// Whether this is a list that has the string.
     fn lists(&self, text: &str) -> bool;
     /// The integer, or 0: Kubernetes leaves out counts that are zero.
@@ -34,6 +36,14 @@ impl ValueExt for Value {
 
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.as_object().into_iter().flatten()
+    }
+
+    fn leaves(&self) -> Vec<String> {
+        match self {
+            Value::String(text) => vec![text.clone()],
+            Value::Number(number) => vec![number.to_string()],
+            _ => self.items().iter().chain(self.entries().map(|(_, child)| child)).flat_map(Self::leaves).collect(),
+        }
     }
 
     fn lists(&self, text: &str) -> bool {

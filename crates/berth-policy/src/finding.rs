@@ -69,6 +69,8 @@ pub struct Verdict {
     pub rule: Rule,
     #[serde(skip)]
     pub severity: Severity,
+    #[serde(skip)]
+    pub field: FieldPath,
     #[serde(flatten)]
     pub diagnostic: Diagnostic,
 }
@@ -137,7 +139,7 @@ impl Finding {
             said.message = format!("{} {}", object.id(), said.message);
         }
         let place = if path.steps().is_empty() { object.name_place() } else { object.place(&path) };
-        Verdict { object: object.id().clone(), rule, severity, diagnostic: said.at(place) }
+        Verdict { object: object.id().clone(), rule, severity, field: path, diagnostic: said.at(place) }
     }
 }
 

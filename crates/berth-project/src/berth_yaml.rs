@@ -36,6 +36,8 @@ struct File {
     hooks: Hooks,
     /// What `check` and preflight hold the pods to.
     policy: Option<Policy>,
+    /// A folder of Config Connector's service mappings and DCL schemas.
+    mappings: Option<String>,
     /// Where the release is recorded.
     state: State,
     /// Variants of the project, chosen with --target.
@@ -138,6 +140,7 @@ pub(crate) fn read(path: &Path, request: &Request) -> Result<Project, Problems> 
         state: target.state.unwrap_or(file.state),
         policy,
         params,
+        mappings: file.mappings.map(|mappings| folder.join(mappings)),
         has_expressions: true,
         modules: vec![module],
         labels: file.labels.into_iter().chain(target.labels).collect(),
@@ -163,7 +166,7 @@ fn expand_settings(file: &mut Value, origin: &Origin, params: &Params, request: 
             .collect_vec()
     };
     let flags = [request.name.as_deref(), request.namespace.as_deref()];
-    let mut problems = expand(file, flags, &["name", "namespace", "context", "state"]);
+    let mut problems = expand(file, flags, &["name", "namespace", "context", "state", "mappings"]);
     if request.command == Command::Manage {
         ["sources", "images", "hooks"].iter().for_each(|key| drop(file.remove_at("", key)));
         return problems;

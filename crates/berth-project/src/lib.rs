@@ -27,7 +27,7 @@ pub use marketplace::give_deployer_values;
 pub use outline::Outline;
 pub use params::{ValueFlags, load_urls};
 pub use project::{Module, Project, Remote, State};
-pub use render::{Part, Rendered, Surroundings};
+pub use render::{Binder, Part, Rendered, Surroundings};
 pub use sources::open;
 
 /// The path that stands for standard input.

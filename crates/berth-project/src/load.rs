@@ -44,8 +44,9 @@ pub struct Request {
     pub ask: Option<Box<Ask>>,
     /// Where a deployer's pod has its values.
     pub deployer_values: Option<PathBuf>,
-    /// Takes the place of the project's.
+    /// These two take the place of the project's.
     pub policy: Option<PathBuf>,
+    pub mappings: Option<PathBuf>,
 }
 
 pub fn load(request: &Request) -> Result<Project, Problems> {
@@ -86,6 +87,7 @@ pub fn load(request: &Request) -> Result<Project, Problems> {
         }
     };
     project.namespace = request.namespace.clone().or(project.namespace);
+    project.mappings = request.mappings.clone().or(project.mappings);
     if let Some(path) = &request.policy {
         project.policy = berth_policy::Policy::open(path)?;
     }

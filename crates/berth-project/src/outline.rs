@@ -1,6 +1,7 @@
 //! What a deploy still needs of a project once it has been rendered.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use crate::{Hooks, Module, Project, State};
 pub struct Outline {
     context: Option<String>,
     state: State,
+    mappings: Option<PathBuf>,
     timeout: Option<Duration>,
     tolerates_failures: bool,
     modules: Vec<(String, Hooks)>,
@@ -25,6 +27,7 @@ impl Project {
         Outline {
             context: self.context.clone(),
             state: self.state.clone(),
+            mappings: self.mappings.clone(),
             timeout: self.timeout,
             tolerates_failures: self.tolerates_failures,
             modules: self.modules.iter().map(|module| (module.name.clone(), module.hooks.clone())).collect(),
@@ -39,11 +42,20 @@ impl Project {
 /// A project with no sources.
 impl From<Outline> for Project {
     fn from(outline: Outline) -> Self {
-        let Outline { context, state, timeout, tolerates_failures, is_partial, variables, .. } = outline;
+        let Outline { context, state, mappings, timeout, tolerates_failures, is_partial, variables, .. } = outline;
         let modules = outline.modules.into_iter().map(|(name, hooks)| Module { name, hooks, ..Module::default() });
         let modules = modules.collect();
-        let mut project =
-            Self { context, state, timeout, tolerates_failures, is_partial, variables, modules, ..Self::default() };
+        let mut project = Self {
+            context,
+            state,
+            mappings,
+            timeout,
+            tolerates_failures,
+            is_partial,
+            variables,
+            modules,
+            ..Self::default()
+        };
         (project.images.default_repo, project.images.multi_level_repo) =
             (outline.default_repo, outline.multi_level_repo);
         project

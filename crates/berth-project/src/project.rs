@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub struct Project {
     pub state: State,
     pub policy: Policy,
     pub params: Params,
+    /// The folder of Config Connector's service mappings and DCL schemas.
+    pub mappings: Option<PathBuf>,
     /// Learns the secrets as they become known.
     pub redactor: Arc<Redactor>,
     pub timeout: Option<Duration>,

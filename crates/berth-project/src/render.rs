@@ -1,12 +1,14 @@
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use berth_manifest::{Diagnostic, Object, ObjectId, find_duplicates, yaml};
+use berth_manifest::{Diagnostic, Object, ObjectId, Origin, Place, ValueExt, find_duplicates, yaml};
 use berth_params::{Context, Facts, Memory, Purpose, Resolved};
-use berth_refs::Evaluator;
-use futures::future::join_all;
+use berth_refs::{Bound, Evaluator, References};
+use futures::future::{LocalBoxFuture, join_all};
 use itertools::Itertools;
+use serde_json::Value;
 
 use crate::sources;
 use crate::{Images, Module, Problems, Project, gather};
@@ -26,7 +28,11 @@ pub struct Surroundings {
     pub installed_charts: HashSet<ObjectId>,
     pub memory: Memory,
     pub facts: Facts,
+    /// A chart needs its values before anything is planned.
+    pub bind_now: Option<Box<Binder>>,
 }
+
+pub type Binder = dyn Fn(References, Value) -> LocalBoxFuture<'static, Result<Bound, Problems>>;
 
 #[derive(Default)]
 pub struct Rendered {
@@ -35,6 +41,8 @@ pub struct Rendered {
     pub params: Resolved,
     /// What the user should know of how it was rendered.
     pub notes: Vec<String>,
+    /// The references in charts' values for which there was no cluster to ask.
+    pub unbound: Vec<Place>,
 }
 
 /// What each source is rendered from.
@@ -44,6 +52,7 @@ pub(crate) struct Inputs<'a> {
     pub(crate) images: &'a Images,
     pub(crate) params: &'a Resolved,
     pub(crate) expressions: Option<Arc<Evaluator>>,
+    unbound: RefCell<Vec<Place>>,
 }
 
 /// The objects of one chart, or of all a module's other sources.
@@ -58,6 +67,32 @@ pub struct Part {
     /// The positions of the parts that must be ready before this one's pods start.
     pub after: Vec<usize>,
     pub objects: Vec<Object>,
+}
+
+impl Inputs<'_> {
+    /// Evaluates a chart's values. Without a cluster, a reference stays as it is written.
+    pub(crate) async fn expand(&self, values: &mut Value, origin: &Origin, namespace: &str) -> Result<(), Problems> {
+        let Some(evaluator) = &self.expressions else { return Ok(()) };
+        let problems = evaluator.expand_deferring(values, origin);
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        let references = References::in_value(values, Some(origin), namespace)?;
+        values.remove_at("", berth_refs::DEFERRED);
+        match &self.surroundings.bind_now {
+            _ if references.is_empty() => {}
+            Some(bind) => {
+                let bound = bind(references, values.take()).await?;
+                bound.secrets.iter().for_each(|secret| evaluator.derive(secret));
+                bound.masked.into_iter().for_each(|text| evaluator.derive(&text.into()));
+                *values = bound.body;
+            }
+            None => {
+                self.unbound.borrow_mut().extend(references.links().filter_map(|link| references.place(&link.source)))
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Project {
@@ -105,20 +140,27 @@ impl Project {
             on_output(hook.program(), &hook.run(&environment).await?);
         }
         let images = self.images.resolve().await;
-        let inputs =
-            Inputs { project: self, surroundings, images: &images, params: &params, expressions: expressions.clone() };
+        let inputs = Inputs {
+            project: self,
+            surroundings,
+            images: &images,
+            params: &params,
+            expressions: expressions.clone(),
+            unbound: RefCell::default(),
+        };
         let mut modules =
             gather(join_all(self.modules.iter().map(|module| self.render_module(module, &inputs))).await)?;
         for (module, parts) in self.modules.iter().zip(&mut modules) {
             run_after_hooks(module, parts, &environment, on_output).await?;
         }
+        let unbound = inputs.unbound.into_inner();
         params.memory.set_derived(expressions.map(|used| used.derived()).unwrap_or_default());
         let mut parts = modules.into_iter().flatten().collect_vec();
         self.order(&mut parts, surroundings)?;
         let name = surroundings.name.as_deref().unwrap_or(crate::UNNAMED_RELEASE);
         let app = self.params.marketplace.as_ref();
         let notes = app.and_then(|_| crate::marketplace::assemble(&mut parts, name, &self.params, &surroundings.facts));
-        Ok(Rendered { parts, images, params, notes: notes.into_iter().collect() })
+        Ok(Rendered { parts, images, params, unbound, notes: notes.into_iter().collect() })
     }
 
     /// Skaffold's variables, and two of Berth's own.

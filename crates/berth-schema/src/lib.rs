@@ -6,5 +6,5 @@
 mod cel;
 mod validate;
 
-pub use cel::{Fault, Scope};
+pub use cel::{Fault, Scope, check_syntax};
 pub use validate::{Violation, check_resource, check_value, fill_defaults};

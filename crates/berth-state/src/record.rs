@@ -225,6 +225,9 @@ pub struct Entry {
     /// Of a hook that runs when its chart is deleted, by which time the chart may be out of reach.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body: Option<Value>,
+    /// Of each value in which a reference has put a secret, so that a diff can mask it once that secret has changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masked: Vec<Digest>,
     /// Present for somebody else's object, of which the release has only set these fields.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<BTreeMap<String, BorrowedImage>>,

@@ -103,6 +103,11 @@ impl Writer {
         self.stored.head.latest.problem = Some(problem.chars().take(MAX_PROBLEM_CHARS).collect());
     }
 
+    /// Goes into the record with the outcome too.
+    pub fn recount(&mut self, counts: Counts) {
+        self.stored.head.latest.counts = counts;
+    }
+
     /// Deletes those of `secrets` that nothing refers to any more, and the head of a release that has kept nothing.
     pub async fn tidy(self, secrets: Vec<ObjectId>) -> Result<(), Error> {
         let Self { store, stored, superseded } = &self;

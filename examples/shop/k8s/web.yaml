@@ -6,6 +6,7 @@ data:
   index.html: |
     <h1>The shop</h1>
     <p>Rope, anchors and charts.</p>
+    <p>Served at ${{ ref("Service/web").spec.clusterIP }}</p>
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -1,26 +1,31 @@
 //! The user's objects as they will be sent.
 
 pub(crate) mod hook;
+mod naming;
 mod normalize;
 pub(crate) mod remote;
 mod snapshot;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use berth_cluster::{Address, Cluster, Lookup, Resource};
 use berth_manifest::kinds::{self, Definition};
 use berth_manifest::{Diagnostic, Digest, FieldPath, GroupKind, Object, ObjectId, ValueExt, find_duplicates};
 use berth_params::Resolved;
 use berth_project::{Images, Project, Rendered};
+use berth_refs::cloud::Mappings;
 use berth_state::{Entry, ReleaseId};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
 use self::hook::ChartHook;
-pub(crate) use self::normalize::{normalize, strip_server_fields};
+use self::naming::reads_values;
+pub(crate) use self::normalize::{finish, normalize, strip_server_fields};
 use self::remote::RemoteObject;
 use crate::graph::{self, Graph};
+use crate::references::{Referrer, Values};
 use crate::{Engine, Error, annotations};
 
 #[derive(Default)]
@@ -38,6 +43,8 @@ pub(crate) struct App {
     pub(crate) restores: Option<u64>,
     /// Objects that stay though the app lacks them.
     pub(crate) spared: HashSet<ObjectId>,
+    pub(crate) mappings: Mappings,
+    by_name: HashMap<String, Vec<usize>>,
     positions: HashMap<ObjectId, usize>,
 }
 
@@ -51,16 +58,39 @@ pub(crate) struct Part {
     pub(crate) after: Vec<usize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone)]
 pub(crate) struct Desired {
     pub(crate) object: Object,
     pub(crate) resource: Resource,
     /// False for a kind or version that only a CRD of this deploy brings.
     pub(crate) is_served: bool,
     pub(crate) part: usize,
+    pub(crate) referrer: Option<Arc<Referrer>>,
+    pub(crate) values: Values,
+}
+
+/// Shows no body, which may be a Secret's.
+impl std::fmt::Debug for Desired {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.object.fmt(f)
+    }
 }
 
 impl Desired {
+    fn new(object: Object, (resource, is_served): (Resource, bool), part: usize) -> Self {
+        Self { object, resource, is_served, part, referrer: None, values: Values::default() }
+    }
+
+    /// The hash by which the next run recognises an unchanged manifest.
+    pub(crate) fn digest(&self, is_autoscaled: bool) -> Digest {
+        if !is_autoscaled {
+            return digest(self.body());
+        }
+        let mut body = self.body().clone();
+        body.remove_at("/spec", "replicas");
+        digest(&body)
+    }
+
     pub(crate) fn id(&self) -> &ObjectId {
         self.object.id()
     }
@@ -110,20 +140,21 @@ impl App {
             return Err(Error::Input(problem.into()));
         }
         let mut problems = Vec::new();
-        for object in &mut objects {
-            normalize(object, &mut problems);
-            normalize::label(object, release, &mut problems);
-        }
+        // One that reads values is finished once it has them.
+        objects
+            .iter_mut()
+            .filter(|object| !reads_values(object))
+            .for_each(|object| finish(object, release, &mut problems));
         if !problems.is_empty() {
             return Err(Error::Input(problems));
         }
         let resources = find_resources(cluster, &objects).await?;
         let mut hooks = HashMap::<_, Vec<_>>::new();
-        for ((mut object, (resource, is_served)), part) in objects.into_iter().zip(resources).zip(homes) {
-            settle_namespace(&mut object, &resource, &namespaces[part]);
+        for ((mut object, resource), part) in objects.into_iter().zip(resources).zip(homes) {
+            settle_namespace(&mut object, &resource.0, &namespaces[part]);
             let is_hook = app.parts[part].chart.is_some() && object.annotation(hook::PHASES).is_some();
             let list = if is_hook { hooks.entry(part).or_default() } else { &mut app.objects };
-            list.push(Desired { object, resource, is_served, part });
+            list.push(Desired::new(object, resource, part));
         }
         for (part, hooks) in hooks {
             app.parts[part].hooks = ChartHook::sorted(hooks, &mut problems);
@@ -136,6 +167,13 @@ impl App {
         }
         app.positions =
             app.objects.iter().enumerate().map(|(position, desired)| (desired.id().clone(), position)).collect();
+        app.by_name = app
+            .objects
+            .iter()
+            .enumerate()
+            .map(|(position, desired)| (desired.id().name.clone(), position))
+            .into_group_map();
+        app.find_referrers(project, release.namespace())?;
         app.graph = graph::build(&app, release.namespace()).map_err(Error::Input)?;
         Ok(app)
     }
@@ -186,11 +224,10 @@ pub(crate) fn settle_namespace(object: &mut Object, resource: &Resource, default
 /// For hooks from the record, which are as they were sent.
 pub(crate) async fn resolve_hooks(cluster: &Cluster, objects: Vec<Object>) -> Result<Vec<ChartHook>, Error> {
     let resources = find_resources(cluster, &objects).await?;
-    let desire = |(object, (resource, is_served))| Desired { object, resource, is_served, part: 0 };
+    let desire = |(object, resource)| Desired::new(object, resource, 0);
     Ok(ChartHook::sorted(objects.into_iter().zip(resources).map(desire).collect(), &mut Vec::new()))
 }
 
-/// The hash by which the next run recognises an unchanged manifest.
 pub(crate) fn digest(body: &Value) -> Digest {
     Digest::of(serde_json::to_vec(body).unwrap_or_default())
 }

@@ -35,8 +35,14 @@ pub(crate) fn normalize(object: &mut Object, problems: &mut Vec<Diagnostic>) {
     }
 }
 
+/// Makes of a manifest what is sent.
+pub(crate) fn finish(object: &mut Object, release: &ReleaseId, problems: &mut Vec<Diagnostic>) {
+    normalize(object, problems);
+    label(object, release, problems);
+}
+
 /// Only the object's own labels: a label in a selector or a pod template would restart pods.
-pub(super) fn label(object: &mut Object, release: &ReleaseId, problems: &mut Vec<Diagnostic>) {
+fn label(object: &mut Object, release: &ReleaseId, problems: &mut Vec<Diagnostic>) {
     match object.body_mut()["metadata"].child_map("labels") {
         Some(labels) => labels.extend(release.labels().map(|(key, value)| (key.to_owned(), value.into()))),
         None => problems.push(fault(object, &FieldPath::of(&["metadata", "labels"]), "must be a mapping")),

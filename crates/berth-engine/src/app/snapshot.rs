@@ -32,7 +32,11 @@ impl App {
             }
         };
         let mut parts = self.parts.iter().map(|own| (describe(own), Vec::new())).collect_vec();
-        self.with_hooks().for_each(|desired| parts[desired.part].1.push(&desired.object));
+        for desired in self.with_hooks() {
+            parts[desired.part]
+                .1
+                .push(desired.referrer.as_ref().map_or(&desired.object, |referrer| &referrer.template));
+        }
         parts
     }
 

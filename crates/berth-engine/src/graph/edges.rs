@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use berth_manifest::kinds::{self, Definition};
 use berth_manifest::pod::PodSpec;
-use berth_manifest::{Diagnostic, Object, ObjectId, ValueExt};
+use berth_manifest::{Diagnostic, FieldPath, Object, ObjectId, ValueExt};
+use berth_refs::Name;
 use itertools::Itertools;
 
 use super::{Graph, Moment, Node};
@@ -19,14 +20,19 @@ pub(crate) fn build(app: &App, default_namespace: &str) -> Result<Graph, Vec<Dia
     let objects = &app.objects.iter().map(|desired| &desired.object).collect_vec();
     let mut graph = Graph::new(objects.len());
     add_references(&mut graph, objects, app);
-    let mut problems = add_declared(&mut graph, objects, default_namespace);
-    let is_gated = graph.downstream_of((0..objects.len()).filter(|at| objects[*at].annotation(DEPENDS_ON).is_some()));
+    let (declared, mut problems) = declared(app, default_namespace);
+    declared
+        .iter()
+        .map(|edge| (edge.first, edge.then))
+        .unique()
+        .for_each(|(first, then)| graph.link(Node::Ready(first), Node::Applied(then)));
+    let is_gated = graph.downstream_of(declared.iter().map(|edge| edge.then));
     let members = (0..objects.len()).into_group_map_by(|at| app.objects[*at].part);
     let members = (0..app.parts.len()).map(|part| members.get(&part).map_or(&[][..], Vec::as_slice)).collect_vec();
     members.iter().for_each(|members| add_barriers(&mut graph, objects, members, &is_gated));
     add_parts(&mut graph, app, &members);
     if let Err(cycle) = graph.assign_ranks(|position| lowest_rank(objects[position].id())) {
-        problems.push(cycle_problem(&cycle.iter().map(|position| objects[*position]).collect_vec()));
+        problems.push(cycle_problem(objects, &cycle, &declared));
     }
     if problems.is_empty() { Ok(graph) } else { Err(problems) }
 }
@@ -152,28 +158,36 @@ fn bound_accounts(object: &Object) -> impl Iterator<Item = ObjectId> {
     })
 }
 
-/// `berth.dev/depends-on` lists `[NAMESPACE/]KIND[.GROUP]/NAME`.
-fn add_declared(graph: &mut Graph, objects: &[&Object], default_namespace: &str) -> Vec<Diagnostic> {
-    let declaring =
-        objects.iter().enumerate().filter_map(|(at, object)| Some((at, object, object.annotation(DEPENDS_ON)?)));
-    let declaring = declaring.collect_vec();
-    if declaring.is_empty() {
-        return Vec::new();
-    }
-    let by_name = objects.iter().enumerate().map(|(at, object)| (object.id().name.as_str(), at)).into_group_map();
-    let mut problems = Vec::new();
-    for (position, object, list) in declaring {
-        let own_namespace =
-            Some(object.id().namespace.as_str()).filter(|own| !own.is_empty()).unwrap_or(default_namespace);
-        for target in list.split([',', ' ', '\n']).filter(|target| !target.is_empty()) {
-            match find_target(target, own_namespace, objects, &by_name) {
-                Ok(first) => graph.link(Node::Ready(first), Node::Applied(position)),
+/// An edge that the user has asked for.
+struct Declared {
+    first: usize,
+    then: usize,
+    /// In the object that waits.
+    source: FieldPath,
+}
+
+/// Those of references, and of `berth.dev/depends-on`.
+fn declared(app: &App, default_namespace: &str) -> (Vec<Declared>, Vec<Diagnostic>) {
+    let (mut edges, mut problems) = (Vec::new(), Vec::new());
+    for (then, desired) in app.objects.iter().enumerate() {
+        let inputs = desired.referrer.iter().flat_map(|referrer| &referrer.inputs);
+        edges.extend(inputs.map(|(first, source)| Declared { first: *first, then, source: source.clone() }));
+        let (object, own) = (&desired.object, desired.id().namespace.as_str());
+        let listed = object.annotation(DEPENDS_ON).unwrap_or_default().split([',', ' ', '\n']);
+        for target in listed.filter(|target| !target.is_empty()) {
+            let name = Name::parse(target, if own.is_empty() { default_namespace } else { own })
+                .ok_or("does not name an object");
+            match name.and_then(|name| app.find(&name)?.ok_or("is not in this deploy")) {
+                Ok(first) => edges.push(Declared { first, then, source: annotations::path(DEPENDS_ON) }),
                 Err(fault) => {
-                    let known =
-                        objects.iter().map(|other| format!("{}/{}", other.id().kind, other.id().name)).collect_vec();
+                    let known = app
+                        .objects
+                        .iter()
+                        .map(|other| format!("{}/{}", other.id().kind, other.id().name))
+                        .collect_vec();
                     let problem = Diagnostic::new(format!("{} depends on `{target}`, which {fault}", object.id()))
                         .at(object.place(&annotations::path(DEPENDS_ON)))
-                        .hint("write KIND/NAME, or NAMESPACE/KIND.GROUP/NAME");
+                        .hint(Name::FORM);
                     problems.push(
                         problem.suggest(target, known.iter().map(String::as_str).filter(|other| *other != target)),
                     );
@@ -181,29 +195,7 @@ fn add_declared(graph: &mut Graph, objects: &[&Object], default_namespace: &str)
             }
         }
     }
-    problems
-}
-
-fn find_target(
-    target: &str,
-    own_namespace: &str,
-    objects: &[&Object],
-    by_name: &HashMap<&str, Vec<usize>>,
-) -> Result<usize, &'static str> {
-    let (namespace, kind, name) = match target.split('/').collect_vec()[..] {
-        [kind, name] => (own_namespace, kind, name),
-        [namespace, kind, name] => (namespace, kind, name),
-        _ => return Err("does not name an object"),
-    };
-    let (kind, group) = kind.split_once('.').map_or((kind, None), |(kind, group)| (kind, Some(group)));
-    let fits = |id: &ObjectId| {
-        id.kind.eq_ignore_ascii_case(kind)
-            && group.is_none_or(|group| id.group == group)
-            && (id.namespace.is_empty() || id.namespace == namespace)
-    };
-    let candidates = by_name.get(name).into_iter().flatten().filter(|at| fits(objects[**at].id()));
-    let found = candidates.at_most_one().map_err(|_| "is a kind in more than one group")?;
-    found.copied().ok_or("is not in this deploy")
+    (edges, problems)
 }
 
 /// Pods follow the Services that they get variables for and the policies that confine them. Webhooks go last, so that
@@ -225,9 +217,19 @@ fn intercepts_requests(id: &ObjectId) -> bool {
     matches!(id.group_kind(), kinds::MUTATING_WEBHOOKS | kinds::VALIDATING_WEBHOOKS | kinds::API_SERVICE)
 }
 
-fn cycle_problem(cycle: &[&Object]) -> Diagnostic {
-    let chain = cycle.iter().chain(cycle.first()).map(|object| object.id()).join(" → ");
-    let declaring = cycle.iter().find(|object| object.annotation(DEPENDS_ON).is_some());
-    Diagnostic::new(format!("these objects wait for each other in a cycle: {chain}"))
-        .at(declaring.and_then(|object| object.place(&annotations::path(DEPENDS_ON))))
+fn cycle_problem(objects: &[&Object], cycle: &[usize], declared: &[Declared]) -> Diagnostic {
+    let round = || cycle.iter().chain(cycle.first());
+    let chain = round().map(|position| objects[*position].id()).join(" → ");
+    let mut places = round().tuple_windows().filter_map(|(then, first)| {
+        let edge = declared.iter().find(|edge| (edge.first, edge.then) == (*first, *then))?;
+        Some((objects[*then].place(&edge.source)?, edge))
+    });
+    let mut problem = Diagnostic::new(format!("these objects wait for each other in a cycle: {chain}"))
+        .at(places.next().map(|(place, _)| place));
+    problem.notes.extend(
+        places.map(|(place, edge)| {
+            format!("{} waits for {} at {place}", objects[edge.then].id(), objects[edge.first].id())
+        }),
+    );
+    problem
 }

@@ -3,10 +3,12 @@
 //! Each object is two nodes, "applied" and then "ready", so that a dependent can wait for either. A barrier stands for
 //! a set of nodes, which keeps "all of these before all of those" linear in size. A chart's hooks run at two barriers.
 
+mod diagram;
 mod edges;
 
 use std::collections::VecDeque;
 
+pub use diagram::{Arrow, Diagram};
 pub(crate) use edges::{build, lowest_rank};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -139,6 +141,16 @@ impl Graph {
     /// The objects that are not written until this one is ready.
     pub(crate) fn gated_by(&self, object: usize) -> impl Iterator<Item = usize> {
         objects_of(&self.after[self.slot(Node::Ready(object))])
+    }
+
+    /// Each object after those that it waits for.
+    pub(crate) fn order(&self) -> Vec<usize> {
+        let (mut schedule, mut nodes) = (self.schedule(), Vec::with_capacity(self.objects));
+        while let Some(node) = schedule.next() {
+            schedule.complete(node);
+            nodes.extend(Some(node).filter(|node| matches!(node, Node::Applied(_))));
+        }
+        objects_of(&nodes).collect()
     }
 
     pub(crate) fn schedule(&self) -> Schedule<'_> {

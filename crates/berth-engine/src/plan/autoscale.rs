@@ -14,7 +14,7 @@ use crate::annotations;
 use crate::app::{App, Desired};
 use crate::ownership::{Owner, owns_replicas};
 
-pub(super) struct Autoscaled {
+pub(crate) struct Autoscaled {
     targets: HashSet<ObjectId>,
     /// The live autoscalers that the app does not have, each with its target.
     others: Vec<(Metadata, ObjectId)>,

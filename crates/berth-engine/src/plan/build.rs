@@ -2,6 +2,7 @@
 
 use berth_manifest::{ObjectId, kinds};
 use berth_project::Project;
+use berth_refs::{Need, World};
 use berth_state::{Chart, Entry, Operation, Outcome, ReleaseId, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
@@ -9,18 +10,19 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::autoscale::Autoscaled;
-use super::compare::Comparison;
+use super::compare::{Comparison, Standing};
 use super::{Index, Plan, borrowed, charts, dry_run, removal, takeover};
 use crate::app::{App, Desired};
 use crate::live::Live;
 use crate::preflight::Preflight;
+use crate::references::{self, Manner, Sights};
 use crate::{Engine, Error};
 
 /// `stored` must have been read before this is called, so that a deploy in between shows as a changed head.
 pub(crate) async fn build(
     engine: &Engine,
     project: &Project,
-    app: &App,
+    app: &mut App,
     operation: Operation,
     stored: Option<Stored>,
 ) -> Result<Plan, Error> {
@@ -33,10 +35,15 @@ pub(crate) async fn build(
         let entries = engine.store.index(stored).await?;
         Ok::<_, Error>(entries.into_iter().map(|entry| (entry.id.clone(), entry)).collect())
     };
-    let (mut index, (), autoscaled) = try_join!(
+    let (sights, manner) = (Sights::default(), Manner::List(own.as_ref()));
+    let links =
+        app.objects.iter().flat_map(|desired| &desired.referrer).flat_map(|referrer| referrer.references.links());
+    links.filter(|link| link.need == Need::Value).for_each(|link| _ = sights.look(&link.target));
+    let (mut index, (), autoscaled, _) = try_join!(
         read_index,
         live.observe(cluster, own.as_ref(), wanted).err_into(),
         Autoscaled::find(cluster, app).err_into(),
+        sights.catch_up(cluster, app, manner),
     )?;
     let is_labelled = |desired: &Desired| {
         live.get(desired.id()).is_some_and(|live| ReleaseId::owning(&live.metadata).as_ref() == Some(release))
@@ -59,6 +66,9 @@ pub(crate) async fn build(
     let is_removed = |entry: &&Entry| entry.images.is_none() && !(entry.is_hook && app.has_chart_of(entry));
     let removed = unwanted.into_iter().filter(is_removed).collect_vec();
 
+    let standing = Standing { live: &live, index: &index, autoscaled: autoscaled.settle(release, app, &index) };
+    let problems = references::settle(engine, app, &sights, &standing, manner).await?;
+    let app = &*app;
     let last_outcome = stored.as_ref().map(|stored| stored.head.latest.outcome);
     let remembered = stored.as_ref().map(|stored| stored.head.params.clone()).unwrap_or_default();
     let mut plan = Plan {
@@ -88,8 +98,7 @@ pub(crate) async fn build(
         record_is_stale: operation == Operation::Delete
             || !matches!(last_outcome, Some(Outcome::Applied | Outcome::Deployed)),
     };
-    let autoscaled = autoscaled.settle(release, app, &index);
-    let mut comparison = Comparison { engine, app, live: &live, index: &index, autoscaled, problems: Vec::new() };
+    let mut comparison = Comparison { engine, app, standing: &standing, problems };
     for position in 0..app.objects.len() {
         comparison.add_step(position, &mut plan);
     }

@@ -161,9 +161,7 @@ pub(super) async fn check(
             Ok(())
         };
         match checked {
-            Err(berth_cluster::Error::Status(status)) => {
-                Ok(refusal::explain(&desired.object, &status, &engine.redactor))
-            }
+            Err(berth_cluster::Error::Status(status)) => Ok(refusal::explain(desired, &status, &engine.redactor)),
             other => other.map(|()| Vec::new()),
         }
     };

@@ -3,24 +3,50 @@
 use std::collections::HashSet;
 
 use berth_cluster::{Metadata, OptionalExt, Resource};
-use berth_manifest::{Diagnostic, ObjectId, ValueExt, kinds};
+use berth_manifest::{Diagnostic, ObjectId, kinds};
 use berth_state::{Entry, Operation};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
 use super::autoscale::Autoscaled;
-use super::{Action, Change, Index, Plan, Step, Terminating};
-use crate::app::{self, App, Desired};
+use super::{Action, Change, Index, Plan, Step, Terminating, stand_ins};
+use crate::app::{App, Desired};
 use crate::live::Live;
 use crate::ownership::{self, Owner};
 use crate::{Drift, Engine, Error};
 
+/// What the cluster and the record have.
+pub(crate) struct Standing<'a> {
+    pub(crate) live: &'a Live,
+    pub(crate) index: &'a Index,
+    pub(super) autoscaled: Autoscaled,
+}
+
+impl Standing<'_> {
+    fn is_autoscaled(&self, id: &ObjectId) -> bool {
+        self.autoscaled.includes(id, self.live.get(id).map(|live| &live.metadata))
+    }
+
+    /// The record of an object that is as Berth has left it.
+    fn intact(&self, id: &ObjectId, is_autoscaled: bool) -> Option<&Entry> {
+        let (recorded, live) = (self.index.get(id)?, &self.live.get(id)?.metadata);
+        let is_same = recorded.uid.as_ref() == Some(&live.uid) && live.deletion_timestamp.is_none();
+        (is_same && recorded.fields.is_some() && recorded.fields == ownership::fingerprint(live, is_autoscaled))
+            .then_some(recorded)
+    }
+
+    /// Whether the object is sure not to be written.
+    pub(crate) fn stays(&self, desired: &Desired) -> bool {
+        let is_autoscaled = self.is_autoscaled(desired.id());
+        self.intact(desired.id(), is_autoscaled)
+            .is_some_and(|recorded| recorded.sent == Some(desired.digest(is_autoscaled)))
+    }
+}
+
 pub(super) struct Comparison<'a> {
     pub(super) engine: &'a Engine,
     pub(super) app: &'a App,
-    pub(super) live: &'a Live,
-    pub(super) index: &'a Index,
-    pub(super) autoscaled: Autoscaled,
+    pub(super) standing: &'a Standing<'a>,
     pub(super) problems: Vec<Diagnostic>,
 }
 
@@ -28,22 +54,17 @@ impl Comparison<'_> {
     /// An object that may have changed gets `Update`, which its dry run confirms or revises.
     pub(super) fn add_step(&mut self, position: usize, plan: &mut Plan) {
         let desired = &self.app.objects[position];
-        let (id, live) = (desired.id(), self.live.get(desired.id()));
-        let recorded = self.index.get(id);
-        let is_autoscaled = self.autoscaled.includes(id, live.map(|live| &live.metadata));
-        let digest = if is_autoscaled {
-            let mut body = desired.body().clone();
-            body.remove_at("/spec", "replicas");
-            app::digest(&body)
-        } else {
-            app::digest(desired.body())
-        };
+        let (id, live) = (desired.id(), self.standing.live.get(desired.id()));
+        let (recorded, is_autoscaled) = (self.standing.index.get(id), self.standing.is_autoscaled(id));
+        let digest = desired.digest(is_autoscaled);
         let mut entry = Entry::new(id.clone(), desired.object.version(), self.app.graph.rank(position));
         entry.uid = recorded.and_then(|recorded| recorded.uid.clone());
+        let masked = recorded.iter().flat_map(|recorded| &recorded.masked).chain(&desired.values.masked);
+        entry.masked = masked.copied().unique().collect();
         let part = &self.app.parts[desired.part];
         (entry.module, entry.chart) = (part.module.clone(), part.chart.clone());
         let was_sent = recorded.is_some_and(|recorded| recorded.sent == Some(digest));
-        let change = Change::new(id, Action::Create);
+        let change = Change { unverified: desired.values.unverified.clone(), ..Change::new(id, Action::Create) };
         let mut step = Step {
             change,
             entry,
@@ -54,6 +75,7 @@ impl Comparison<'_> {
             is_taken_over: false,
             reads_first: false,
             undoes_edits: false,
+            intact: None,
             probe: Default::default(),
         };
 
@@ -77,14 +99,21 @@ impl Comparison<'_> {
                 self.compare_existing(desired, &live.metadata, was_sent && !may_have_failed, &mut step);
             }
         }
+        if desired.referrer.is_some() {
+            let cleaned_up = recorded.filter(|_| live.is_none() && desired.cleans_itself_up());
+            step.intact = self.standing.intact(id, is_autoscaled).or(cleaned_up).cloned().map(Box::new);
+        }
+        if step.change.action == Action::Create {
+            step.change.fields = stand_ins::values(desired);
+        }
         plan.steps.push(step);
     }
 
     fn compare_existing(&mut self, desired: &Desired, live: &Metadata, was_sent: bool, step: &mut Step) {
-        let recorded = self.index.get(desired.id());
+        let recorded = self.standing.index.get(desired.id());
         let is_same = step.entry.uid.as_ref() == Some(&live.uid);
-        let fields = ownership::fingerprint(live, step.is_autoscaled);
-        let is_untouched = is_same && fields.is_some() && recorded.is_some_and(|recorded| recorded.fields == fields);
+        let intact = self.standing.intact(desired.id(), step.is_autoscaled);
+        let is_untouched = intact.is_some();
         step.live = Some((live.uid.clone(), live.generation));
         step.change.action = Action::Update;
         step.is_taken_over = !is_same || recorded.is_some_and(|recorded| recorded.derived);
@@ -101,7 +130,7 @@ impl Comparison<'_> {
             }
             None if was_sent && is_untouched => {
                 step.change.action = Action::Unchanged;
-                (step.entry.sent, step.entry.fields) = (Some(step.digest), fields);
+                (step.entry.sent, step.entry.fields) = (Some(step.digest), intact.and_then(|intact| intact.fields));
                 step.entry.ready = recorded.is_some_and(|recorded| recorded.ready);
             }
             None if !is_untouched && recorded.is_some_and(|recorded| recorded.fields.is_some()) => {

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::annotations::LAST_APPLIED;
+use crate::references::UNKNOWN;
 
 /// One field that is added (no `before`), removed (no `after`) or changed.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -39,7 +40,7 @@ pub(super) fn changes(id: &ObjectId, before: &Value, after: &Value) -> Vec<Field
         let is_harmless = |path: &str| path.starts_with("metadata.labels") || matches!(path, "type" | "immutable");
         // Tools such as kapp copy the whole Secret into an annotation.
         let secret = changes.iter_mut().filter(|change| !is_harmless(&change.path));
-        secret.flat_map(FieldChange::values).for_each(|value| *value = MASK.into());
+        secret.flat_map(FieldChange::values).filter(|value| **value != UNKNOWN).for_each(|value| *value = MASK.into());
     }
     changes
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use berth_cluster::{Cluster, Metadata, Partial, Status, Write};
 use berth_manifest::kinds::{self, Definition};
 use berth_manifest::pod::PodSpec;
-use berth_manifest::{Diagnostic, ValueExt};
+use berth_manifest::{Diagnostic, Digest, Object, ValueExt};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::{Action, Step, diff, immutable, request};
+use super::{Action, Step, diff, immutable, request, stand_ins};
 use crate::app::{App, Desired};
 use crate::live::Live;
 use crate::run::MAX_WRITES_UNDER_WAY;
@@ -23,6 +23,8 @@ pub(crate) struct Probe {
     pub(crate) reply: Reply,
     pub(crate) stored: Option<Value>,
     pub(crate) live: Option<Value>,
+    /// With the stand-ins that the server has taken, if it has values that are unknown.
+    pub(crate) object: Option<Box<Object>>,
 }
 
 /// Shows no body, which may be a Secret's.
@@ -100,7 +102,7 @@ pub(super) async fn verify(
     let verifier = &Verifier { engine, prober, app, live, absent_namespaces, actions, has_policies };
     let is_asked = |step: &Step| step.writes() && (engine.options.preflight || step.change.action != Action::Create);
     let checks = steps.iter_mut().enumerate().filter(|(_, step)| is_asked(step)).map(async |(position, step)| {
-        let problems = match verifier.check(position, step).await {
+        let problems = match verifier.check_with_stand_ins(position, step).await {
             Ok(()) => Vec::new(),
             Err(Error::Refused(problems)) => problems,
             Err(Error::Cluster(berth_cluster::Error::Status(status))) => {
@@ -130,8 +132,28 @@ struct Verifier<'a> {
 }
 
 impl Verifier<'_> {
-    async fn check(&self, position: usize, step: &mut Step) -> Result<(), Error> {
+    async fn check_with_stand_ins(&self, position: usize, step: &mut Step) -> Result<(), Error> {
         let desired = &self.app.objects[position];
+        if desired.values.unknown.is_empty() {
+            return self.check(desired, step).await;
+        }
+        let mut trial = desired.clone();
+        if step.live.is_some() {
+            stand_ins::borrow_from(&mut trial, &self.engine.cluster.get(desired.address()).await?.unwrap_or_default());
+        }
+        loop {
+            match self.check(&trial, step).await {
+                Err(Error::Cluster(berth_cluster::Error::Status(status)))
+                    if stand_ins::drop_refused(&mut trial, desired, &status) => {}
+                result => {
+                    step.probe.object = Some(Box::new(trial.object));
+                    return result;
+                }
+            }
+        }
+    }
+
+    async fn check(&self, desired: &Desired, step: &mut Step) -> Result<(), Error> {
         let is_terminating = step.change.action == Action::Create && self.live.get(desired.id()).is_some();
         let id = desired.id();
         if !desired.is_served {
@@ -182,6 +204,10 @@ impl Verifier<'_> {
         };
         if desired.id().is(kinds::SECRET) {
             self.engine.redactor.learn(&live);
+        }
+        if !step.entry.masked.is_empty() {
+            let is_masked = |text: &String| step.entry.masked.contains(&Digest::of(text));
+            self.engine.redactor.learn_wholes(live.leaves().into_iter().filter(is_masked));
         }
         step.probe.live = Some(live.clone());
         let strategy = request::leaves_rolling_updates(desired, &live);
@@ -245,7 +271,7 @@ impl Verifier<'_> {
             return Err(error.into());
         }
         step.undoes_edits = true;
-        step.change.fields = diff::stated_changes(desired.id(), live, desired.body());
+        step.change.fields = diff::stated_changes(desired.id(), live, &stand_ins::marked(desired, desired.body()));
         step.change.reason = Some("what the edit added is removed, since it clashes with the manifest".into());
         step.change.drift = Some(Drift::Edited { by: editors });
         Ok(())
@@ -254,21 +280,9 @@ impl Verifier<'_> {
     /// The old object is deleted only if the new one would be accepted in its place.
     async fn replace(&self, desired: &Desired, live: &Value, step: &mut Step, reason: String) -> Result<(), Error> {
         (step.change.action, step.change.reason) = (Action::Replace, Some(reason));
-        step.change.fields = diff::stated_changes(desired.id(), live, desired.body());
-        let error = match self.engine.cluster.create(desired.address(), desired.body(), Write::DryRun).await {
-            Ok(stored) => {
-                step.probe.stored = Some(stored);
-                return Ok(());
-            }
-            Err(error) => error,
-        };
-        // The server looks at the name last, and the old object still holds its quota, ports and address.
-        let is_freed = |text: &str| text.contains("already allocated") || text.contains("exceeded quota");
-        let is_in_the_way = error.status().is_some_and(|status| match status.causes() {
-            [] => status.code == 409 || is_freed(&status.message),
-            causes => causes.iter().all(|cause| is_freed(&cause.message)),
-        });
-        if is_in_the_way { Ok(()) } else { Err(error.into()) }
+        step.change.fields = diff::stated_changes(desired.id(), live, &stand_ins::marked(desired, desired.body()));
+        step.probe.stored = try_replacement(&self.engine.cluster, desired).await?;
+        Ok(())
     }
 
     async fn dry_run<T: berth_cluster::Reply>(
@@ -301,7 +315,14 @@ impl Verifier<'_> {
         {
             status = *all;
         }
-        Ok(refusal::explain(&desired.object, &status, &self.engine.redactor))
+        let problems = refusal::explain(desired, &status, &self.engine.redactor);
+        if problems.is_empty() {
+            step.change.unverified.push(
+                "the server has only validated their fields, since it needs a value that is not known yet".into(),
+            );
+            step.change.fields = stand_ins::values(desired);
+        }
+        Ok(problems)
     }
 
     fn excuse(&self, position: usize, status: &Status) -> Option<String> {
@@ -349,6 +370,21 @@ impl Verifier<'_> {
     }
 }
 
+/// Whether the object would be accepted once the old one is gone. Gives it as it would be stored, if that can be known.
+pub(crate) async fn try_replacement(cluster: &Cluster, desired: &Desired) -> Result<Option<Value>, Error> {
+    let error = match cluster.create(desired.address(), desired.body(), Write::DryRun).await {
+        Ok(stored) => return Ok(Some(stored)),
+        Err(error) => error,
+    };
+    // The server looks at the name last, and the old object still holds its quota, ports and address.
+    let is_freed = |text: &str| text.contains("already allocated") || text.contains("exceeded quota");
+    let is_in_the_way = error.status().is_some_and(|status| match status.causes() {
+        [] => status.code == 409 || is_freed(&status.message),
+        causes => causes.iter().all(|cause| is_freed(&cause.message)),
+    });
+    if is_in_the_way { Ok(None) } else { Err(error.into()) }
+}
+
 pub(super) enum Fields {
     /// With the object as it would be stored, unless a policy of that other namespace is against it.
     Valid(Option<Value>),
@@ -391,7 +427,7 @@ fn is_about_fields(status: &Status) -> bool {
 fn settle_update(desired: &Desired, live: &Value, reply: &Value, step: &mut Step) {
     let (before, after) = (Metadata::of(live), Metadata::of(reply));
     let change = &mut step.change;
-    change.fields = diff::changes(desired.id(), live, reply);
+    change.fields = diff::changes(desired.id(), live, &stand_ins::marked(desired, reply));
     let must_shed = crate::run::has_former_owners(&before, step.is_taken_over);
     if change.fields.is_empty() && change.reason.is_none() {
         if ownership::owns_same_fields(&before, &after) && !must_shed {

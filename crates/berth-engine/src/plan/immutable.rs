@@ -32,7 +32,7 @@ const MUTABLE_IN_SPEC: [&str; 8] = [
 ];
 
 /// The immutable fields that the manifest changes. `None` if the server refused it for some other reason alone.
-pub(super) fn fields(desired: &Desired, live: &Value, status: &Status) -> Option<Vec<FieldPath>> {
+pub(crate) fn fields(desired: &Desired, live: &Value, status: &Status) -> Option<Vec<FieldPath>> {
     let causes = status.causes().iter().filter(|_| status.code == 422 && !status.is_admission_denial());
     // A cause starts by quoting the value, which may hold any words.
     let is_immutable = |message: &str| {
@@ -65,7 +65,7 @@ pub(super) fn has_opted_in(desired: &Desired) -> bool {
 }
 
 /// The reason to show in the plan, if the object may be deleted and created again.
-pub(super) fn allow_replacement(
+pub(crate) fn allow_replacement(
     desired: &Desired,
     live: &Value,
     fields: &[FieldPath],

@@ -7,10 +7,11 @@ mod charts;
 mod compare;
 mod diff;
 pub(crate) mod dry_run;
-mod immutable;
+pub(crate) mod immutable;
 mod in_use;
 mod removal;
 pub(crate) mod request;
+mod stand_ins;
 mod takeover;
 
 use std::collections::HashMap;
@@ -19,6 +20,7 @@ use berth_cluster::Resource;
 use berth_manifest::{Digest, ObjectId};
 use berth_state::{Chart, Counts, Entry, Operation, ReleaseId, Stored};
 pub(crate) use build::build;
+pub(crate) use compare::Standing;
 pub use diff::FieldChange;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -44,6 +46,20 @@ pub enum Action {
     Keep,
     /// A chart's hook.
     Run,
+}
+
+impl Action {
+    pub(crate) fn count_in(self, counts: &mut Counts) -> &mut usize {
+        match self {
+            Self::Create => &mut counts.create,
+            Self::Update => &mut counts.update,
+            Self::Replace => &mut counts.replace,
+            Self::Unchanged => &mut counts.unchanged,
+            Self::Delete => &mut counts.delete,
+            Self::Keep => &mut counts.keep,
+            Self::Run => &mut counts.run,
+        }
+    }
 }
 
 impl std::fmt::Display for Action {
@@ -173,17 +189,7 @@ impl Plan {
 
     fn count(&self) -> Counts {
         let mut counts = Counts::default();
-        for change in self.changes() {
-            *match change.action {
-                Action::Create => &mut counts.create,
-                Action::Update => &mut counts.update,
-                Action::Replace => &mut counts.replace,
-                Action::Unchanged => &mut counts.unchanged,
-                Action::Delete => &mut counts.delete,
-                Action::Keep => &mut counts.keep,
-                Action::Run => &mut counts.run,
-            } += 1;
-        }
+        self.changes().for_each(|change| *change.action.count_in(&mut counts) += 1);
         counts
     }
 }
@@ -206,6 +212,8 @@ pub(crate) struct Step {
     pub(crate) reads_first: bool,
     /// Whether the fields that others have added must go, because the manifest's own cannot stand beside them.
     pub(crate) undoes_edits: bool,
+    /// What is recorded of an object that nobody has touched, and to which references may yet give the same values.
+    pub(crate) intact: Option<Box<Entry>>,
     pub(crate) probe: Probe,
 }
 
@@ -235,4 +243,4 @@ pub(crate) struct Terminating {
     pub(crate) uid: String,
 }
 
-type Index = HashMap<ObjectId, Entry>;
+pub(crate) type Index = HashMap<ObjectId, Entry>;

@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use berth_manifest::{Diagnostic, ObjectId, kinds};
 use berth_policy::{Answers, Change, Deploy, Query, Severity, Subject, Tried, Verdict};
 use berth_project::Project;
+use berth_refs::STAND_IN;
 use berth_state::Operation;
 use futures::{TryFutureExt, try_join};
 
@@ -18,6 +19,7 @@ pub(crate) use self::lookup::is_echo;
 use crate::app::{App, Desired};
 use crate::plan::Step;
 use crate::plan::dry_run::{Prober, Reply};
+use crate::references::Values;
 use crate::{Action, Engine, Error, Event, Plan, marketplace};
 
 pub(crate) struct Preflight<'a> {
@@ -106,8 +108,14 @@ impl<'a> Preflight<'a> {
         constraints.warnings.iter().for_each(|warning| engine.emit(Event::Warning(warning)));
         plan.notes.extend(constraints.unverified.iter().map(|what| format!("unverified: {what}")));
         problems.extend(denied);
-        plan.prerequisites = report.prerequisites.iter().filter_map(|id| self.app.position(id)).collect();
+        let prerequisites = report.prerequisites.iter().filter_map(|id| self.app.position(id));
+        plan.prerequisites = prerequisites
+            .filter(|at| self.app.graph.inputs(*at).next().is_none() || self.app.objects[*at].referrer.is_none())
+            .collect();
         for mut verdict in report.verdicts {
+            if let Some(position) = self.app.position(&verdict.object) {
+                allow_for_stand_ins(&mut verdict, &self.app.objects[position].values);
+            }
             verdict.redact(&engine.redactor);
             match verdict.severity {
                 Severity::Error => problems.push(verdict.diagnostic),
@@ -134,6 +142,7 @@ impl<'a> Preflight<'a> {
                 Reply::Denied(message) => Tried::Denied(message),
                 Reply::Refused => Tried::Refused,
             },
+            object: step.probe.object.as_deref().unwrap_or(&desired.object),
             stored: step.probe.stored.as_ref(),
             live: step.probe.live.as_ref(),
             ..subject(desired, change_of(step))
@@ -153,4 +162,28 @@ impl<'a> Preflight<'a> {
             record: Some((self.engine.store.namespace(), secrets)),
         }
     }
+}
+
+/// What a rule says of a stand-in tells nothing of the value that will be sent.
+pub(crate) fn allow_for_stand_ins(verdict: &mut Verdict, values: &Values) {
+    if values.is_unknown(&verdict.field) || !values.unknown.is_empty() && verdict.diagnostic.message.contains(STAND_IN)
+    {
+        verdict.severity = Severity::Unverified;
+        verdict.diagnostic = Diagnostic::new("it depends on a value that is known only after the apply");
+    }
+}
+
+/// Holds an object to the project's policy, once it has the values that preflight lacked.
+pub(crate) async fn hold_to_policy(engine: &Engine, project: &Project, desired: &Desired) -> Result<(), Error> {
+    if !engine.options.preflight || project.policy.rules().is_empty() {
+        return Ok(());
+    }
+    let deploy = Deploy { subjects: vec![subject(desired, Change::None)], has_server: true, ..Deploy::default() };
+    let report =
+        berth_policy::judge(&deploy, &project.policy, &ClusterLookup(engine.cluster.clone()), Answers::default())
+            .await?;
+    let refusals = report.verdicts.into_iter().filter(|verdict| verdict.severity == Severity::Error);
+    let mut problems: Vec<_> = refusals.map(|verdict| verdict.diagnostic).collect();
+    problems.iter_mut().for_each(|problem| engine.redactor.problem(problem));
+    if problems.is_empty() { Ok(()) } else { Err(Error::Failed(problems)) }
 }

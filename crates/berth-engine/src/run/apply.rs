@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::Run;
 use crate::annotations::{HELM_NAMESPACE, HELM_RELEASE, LAST_APPLIED};
 use crate::app::{App, Desired};
-use crate::plan::{Step, request};
-use crate::{Action, Engine, Error, Event, Plan, ownership, refusal};
+use crate::plan::{Step, dry_run, immutable, request};
+use crate::{Action, Engine, Error, Event, Options, Plan, ownership, refusal};
 
 /// No object has this version, so an apply that demands it can only create.
 const CREATE_ONLY: &str = "1";
@@ -25,37 +25,65 @@ const DEPLOY_TOOLS: [&str; 6] =
 
 impl Run<'_> {
     pub(super) async fn apply(&self, position: usize) -> Result<(), Error> {
-        let (desired, step) = (&self.app.objects[position], &self.plan.steps[position]);
+        let (step, late) = (&self.plan.steps[position], self.late.bound(position));
+        let (desired, digest) =
+            late.as_ref().map_or((&self.app.objects[position], step.digest), |(desired, digest)| (desired, *digest));
         if self.is_awaited[position] && desired.cleans_itself_up() {
             // It can finish and vanish before a later watch would have seen it.
             self.waiter.start_watching(&desired.resource, desired.id()).await?;
         }
-        let applied = self.write(desired, step).await.map_err(|error| explain_refusal(self.engine, desired, error))?;
+        let (applied, action) = self
+            .write(desired, step, digest != step.digest)
+            .await
+            .map_err(|error| explain_refusal(self.engine, desired, error))?;
         // A Job counts as sent once it has succeeded, so that the next deploy looks at one that has not.
         let is_done = !(self.is_awaited[position] && desired.id().is(kinds::JOB));
         self.update_entry(desired.id(), |entry| {
             entry.uid = Some(applied.uid.clone());
-            entry.sent = is_done.then_some(step.digest);
+            (entry.sent, entry.ready) = (is_done.then_some(digest), false);
+            entry.masked.clone_from(&desired.values.masked);
             entry.fields = ownership::fingerprint(&applied, step.is_autoscaled);
         });
         self.written.borrow_mut()[position] = Some((applied.uid, applied.generation));
-        self.engine.emit(Event::Applied { object: desired.id(), action: step.change.action });
+        self.recount(step.change.action, action);
+        self.engine.emit(Event::Applied { object: desired.id(), action });
         Ok(())
     }
 
-    async fn write(&self, desired: &Desired, step: &Step) -> Result<Metadata, Error> {
-        let applied = match &step.live {
-            None => self.create(desired).await?,
+    /// With `is_untried`, the body is not the one that the plan has put before the server.
+    async fn write(&self, desired: &Desired, step: &Step, is_untried: bool) -> Result<(Metadata, Action), Error> {
+        let (applied, action) = match &step.live {
+            None => (self.create(desired).await?, Action::Create),
             Some((uid, _)) if step.change.action == Action::Replace => {
-                self.delete_for_replacement(desired, uid).await?;
-                self.create(desired).await?
+                (self.replace(desired, uid).await?, Action::Replace)
             }
-            Some((uid, _)) => self.update(desired, step, uid).await?,
+            Some((uid, _)) => match self.update(desired, step, uid).await {
+                Err(Error::Cluster(error)) if is_untried && self.needs_replacement(desired, &error).await? => {
+                    (self.replace(desired, uid).await?, Action::Replace)
+                }
+                updated => (updated?, if step.writes() { step.change.action } else { Action::Update }),
+            },
         };
         if applied.deletion_timestamp.is_some() {
             return Err(failure(desired, "is being deleted by someone else"));
         }
-        self.shed_former_owners(desired, applied, step.is_taken_over).await
+        Ok((self.shed_former_owners(desired, applied, step.is_taken_over).await?, action))
+    }
+
+    async fn needs_replacement(&self, desired: &Desired, error: &berth_cluster::Error) -> Result<bool, Error> {
+        let live = self.cluster.get(desired.address()).await?.unwrap_or_default();
+        let Some(fields) = error.status().and_then(|status| immutable::fields(desired, &live, status)) else {
+            return Ok(false);
+        };
+        // No plan has shown that data would go.
+        let careful = Options { delete_data: false, ..Options::default() };
+        immutable::allow_replacement(desired, &live, &fields, &careful)?;
+        dry_run::try_replacement(&self.cluster, desired).await.map(|_| true)
+    }
+
+    async fn replace(&self, desired: &Desired, uid: &str) -> Result<Metadata, Error> {
+        self.delete_for_replacement(desired, uid).await?;
+        self.create(desired).await
     }
 
     async fn create(&self, desired: &Desired) -> Result<Metadata, Error> {
@@ -139,7 +167,7 @@ impl Run<'_> {
 pub(super) fn explain_refusal(engine: &Engine, desired: &Desired, error: Error) -> Error {
     match error {
         Error::Cluster(berth_cluster::Error::Status(status)) => {
-            Error::Failed(refusal::explain(&desired.object, &status, &engine.redactor))
+            Error::Failed(refusal::explain(desired, &status, &engine.redactor))
         }
         other => other,
     }

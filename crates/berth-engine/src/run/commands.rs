@@ -2,7 +2,7 @@
 
 use berth_cluster::{Resource, Selector};
 use berth_manifest::{Diagnostic, ValueExt, kinds};
-use berth_project::{ContainerHook, Hook, Project};
+use berth_project::{ContainerHook, Hook};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -10,11 +10,7 @@ use super::Run;
 use crate::{Error, Event};
 
 impl Run<'_> {
-    pub(super) async fn run_commands(
-        &self,
-        project: &Project,
-        hooks: impl Iterator<Item = &Hook>,
-    ) -> Result<(), Error> {
+    pub(super) async fn run_commands(&self, hooks: impl Iterator<Item = &Hook>) -> Result<(), Error> {
         let used = self
             .app
             .objects
@@ -31,7 +27,7 @@ impl Run<'_> {
                 Hook::Host(hook) => {
                     let (surroundings, _kubeconfig) = self.engine.surroundings(true).await?;
                     self.engine.emit(Event::Note { message: &format!("running the hook `{}`", hook.program()) });
-                    let output = hook.run(&project.hook_environment(&surroundings, namespaces)).await;
+                    let output = hook.run(&self.project.hook_environment(&surroundings, namespaces)).await;
                     self.engine.emit_output(hook.program(), &output.map_err(|problem| self.failure(problem))?);
                 }
                 Hook::Container(hook) => self.run_in_containers(hook, namespaces).await?,

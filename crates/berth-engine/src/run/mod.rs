@@ -4,17 +4,18 @@ mod apply;
 mod borrowed;
 mod charts;
 mod commands;
+mod references;
 mod remove;
 mod walk;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 pub(crate) use apply::has_former_owners;
 use berth_cluster::{Cluster, OptionalExt};
 use berth_manifest::{Diagnostic, ObjectId, kinds};
 use berth_project::Project;
-use berth_state::{Chart, Entry, Intent, Inventory, Lock, Operation, Outcome, Writer};
+use berth_state::{Chart, Counts, Entry, Intent, Inventory, Lock, Operation, Outcome, Writer};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::json;
@@ -53,7 +54,7 @@ pub(crate) async fn execute(
         record: Vec::new(),
     };
     if !summary.changed {
-        let run = Run::new(engine, app, plan, &engine.cluster);
+        let run = Run::new(engine, project, app, plan, &engine.cluster);
         return run.bounded(run.write_all()).await.map(|()| summary);
     }
     let new_namespaces = apply::create_namespaces(engine, app, plan).await?;
@@ -68,14 +69,15 @@ pub(crate) async fn execute(
             held
         }
     };
-    let run = Run::new(engine, app, plan, held.cluster());
+    let run = Run::new(engine, project, app, plan, held.cluster());
     run.index.borrow_mut().extend(new_namespaces.into_iter().map(|entry| (entry.id.clone(), entry)));
-    summary.revision = Some(run.record_around_work(project, held, summary.outcome).await?);
+    summary.revision = Some(run.record_around_work(held, summary.outcome).await?);
+    summary.counts = run.counts.get();
 
     if let Some(own) = remove::own_namespace(engine, plan) {
         // It takes the record and the Lease with it, so it goes when both are done with.
         engine.release_lock(lock).await;
-        let unlocked = Run::new(engine, app, plan, &engine.cluster);
+        let unlocked = Run::new(engine, project, app, plan, &engine.cluster);
         unlocked.bounded(unlocked.remove_all(&[own], engine.options.wait)).await?;
     } else if summary.outcome == Outcome::Deleted && plan.counts.keep > 0 {
         summary.record = engine.store.secrets().await?;
@@ -91,6 +93,7 @@ pub(crate) async fn await_terminating(engine: &Engine, plan: &Plan) -> Result<()
 
 struct Run<'a> {
     engine: &'a Engine,
+    project: &'a Project,
     app: &'a App,
     plan: &'a Plan,
     cluster: Cluster,
@@ -105,10 +108,13 @@ struct Run<'a> {
     index: RefCell<HashMap<ObjectId, Entry>>,
     charts: RefCell<Vec<Chart>>,
     writer: Mutex<Option<Writer>>,
+    late: references::Late,
+    /// The plan's, corrected for the values that came late.
+    counts: Cell<Counts>,
 }
 
 impl<'a> Run<'a> {
-    fn new(engine: &'a Engine, app: &'a App, plan: &'a Plan, cluster: &Cluster) -> Self {
+    fn new(engine: &'a Engine, project: &'a Project, app: &'a App, plan: &'a Plan, cluster: &Cluster) -> Self {
         let is_awaited =
             (0..app.objects.len()).map(|position| walk::is_awaited(engine, app, plan, position)).collect_vec();
         let awaited =
@@ -118,6 +124,7 @@ impl<'a> Run<'a> {
         let removed = plan.removals.iter().map(|removal| &removal.change.object);
         Self {
             engine,
+            project,
             app,
             plan,
             // A webhook of this deploy may take as long to start as any other workload.
@@ -128,6 +135,8 @@ impl<'a> Run<'a> {
             index: RefCell::new(plan.entries().map(|entry| (entry.id.clone(), entry.clone())).collect()),
             charts: RefCell::new(plan.charts.clone()),
             writer: Mutex::default(),
+            late: Default::default(),
+            counts: Cell::new(plan.counts),
             is_awaited,
         }
     }
@@ -154,7 +163,7 @@ impl<'a> Run<'a> {
         outcome == Outcome::Deleted && !has_data && (self.engine.options.delete_data || !was_deleted)
     }
 
-    async fn record_around_work(&self, project: &Project, lock: &Lock, success: Outcome) -> Result<u64, Error> {
+    async fn record_around_work(&self, lock: &Lock, success: Outcome) -> Result<u64, Error> {
         let plan = self.plan;
         let changes = plan.changes().filter(|change| !matches!(change.action, Action::Unchanged | Action::Keep));
         let intent = Intent {
@@ -170,9 +179,9 @@ impl<'a> Run<'a> {
         *self.writer.lock().await = Some(writer);
         self.engine.emit(Event::Started { revision, writes: plan.counts.writes() });
 
-        self.set_phase(project, "Pending").await;
-        let (result, secrets) = tokio::join!(self.bounded(self.work(project)), self.engine.store.secrets());
-        self.set_phase(project, if result.is_ok() { "Success" } else { "Failed" }).await;
+        self.set_phase("Pending").await;
+        let (result, secrets) = tokio::join!(self.bounded(self.work()), self.engine.store.secrets());
+        self.set_phase(if result.is_ok() { "Success" } else { "Failed" }).await;
         let outcome = match &result {
             Ok(()) => success,
             Err(Error::Interrupted) => Outcome::Interrupted,
@@ -180,11 +189,17 @@ impl<'a> Run<'a> {
         };
         let Some(mut writer) = self.writer.lock().await.take() else { return result.map(|()| revision) };
         // From here on, an error means that something may have been written.
-        let result = result
-            .map_err(|error| if outcome == Outcome::Failed { Error::Failed(error.into_diagnostics()) } else { error });
+        let result = result.map_err(|error| {
+            if outcome == Outcome::Failed {
+                Error::Failed([error.into_diagnostics(), self.unmet_references()].concat())
+            } else {
+                error
+            }
+        });
         if let Err(Error::Failed(problems)) = &result {
             problems.iter().take(1).for_each(|problem| writer.blame(&self.engine.redactor.text(&problem.message)));
         }
+        writer.recount(self.counts.get());
         let mut inventory = self.inventory();
         if self.forgets_params(outcome) {
             inventory.params.take();
@@ -205,9 +220,9 @@ impl<'a> Run<'a> {
     }
 
     /// Tells Marketplace's console how the deploy is going.
-    async fn set_phase(&self, project: &Project, phase: &str) {
+    async fn set_phase(&self, phase: &str) {
         let applications = self.app.objects.iter().filter(|desired| desired.id().is(kinds::APPLICATION));
-        for desired in applications.filter(|_| project.params.marketplace.is_some()) {
+        for desired in applications.filter(|_| self.project.params.marketplace.is_some()) {
             let patch = json!({"spec": {"assemblyPhase": phase}});
             if let Err(error) = self.cluster.merge_aside(desired.address(), &patch).await.optional() {
                 self.engine.emit(Event::Warning(&Diagnostic::new(format!(
@@ -218,17 +233,17 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn work(&self, project: &Project) -> Result<(), Error> {
+    async fn work(&self) -> Result<(), Error> {
         // A run that only brings the record up to date is no deploy to a hook. One that finishes another's is.
         let is_unfinished = self.plan.stored.as_ref().is_some_and(|stored| !stored.head.latest.outcome.is_success());
         let has_hooks = self.engine.options.hooks
             && self.plan.operation == Operation::Deploy
             && (self.plan.counts.writes() > 0 || is_unfinished);
-        let hooks = project.modules.iter().map(|module| &module.hooks).filter(|_| has_hooks);
-        self.run_commands(project, hooks.clone().flat_map(|hooks| &hooks.before)).await?;
+        let hooks = self.project.modules.iter().map(|module| &module.hooks).filter(|_| has_hooks);
+        self.run_commands(hooks.clone().flat_map(|hooks| &hooks.before)).await?;
         self.write_all().await?;
         self.prune().await?;
-        self.run_commands(project, hooks.flat_map(|hooks| &hooks.after)).await
+        self.run_commands(hooks.flat_map(|hooks| &hooks.after)).await
     }
 
     async fn write_all(&self) -> Result<(), Error> {
@@ -247,6 +262,13 @@ impl<'a> Run<'a> {
 
     async fn bounded(&self, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
         self.engine.interruptible(self.waiter.within_timeout(work)).await
+    }
+
+    fn recount(&self, planned: Action, done: Action) {
+        let mut counts = self.counts.get();
+        *planned.count_in(&mut counts) -= 1;
+        *done.count_in(&mut counts) += 1;
+        self.counts.set(counts);
     }
 
     fn update_entry(&self, id: &ObjectId, update: impl FnOnce(&mut Entry)) {

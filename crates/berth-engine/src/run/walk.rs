@@ -17,43 +17,65 @@ use crate::{Engine, Error, Plan};
 /// An API server loads its policies once a second, and does not tell when it has.
 const POLICY_DELAY: Duration = Duration::from_secs(2);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Task {
+    Write,
+    Other,
+}
+
+/// With whether the node has only been bound, and is still to be written.
+type Ended = (Node, Task, Result<bool, Error>);
+
 impl Run<'_> {
     /// After a failure nothing new starts, and the writes under way finish so that they are recorded.
     pub(super) async fn walk_graph(&self) -> Result<(), Error> {
         self.put_policies_in_force().await?;
         let mut schedule = self.app.graph.schedule();
-        let mut tasks: FuturesUnordered<LocalBoxFuture<'_, (Node, Result<(), Error>)>> = FuturesUnordered::new();
-        let (mut writes, mut problems) = (0, Vec::new());
+        let mut tasks: FuturesUnordered<LocalBoxFuture<'_, Ended>> = FuturesUnordered::new();
+        let (mut writes, mut problems, mut bound) = (0, Vec::new(), Vec::new());
         loop {
             while problems.is_empty() && writes < MAX_WRITES_UNDER_WAY {
-                let Some(node) = schedule.next() else { break };
-                let task = match (node, self.app.graph.hooks_at(node)) {
-                    (Node::Applied(position), _)
-                        if self.plan.steps[position].writes() && !self.plan.prerequisites.contains(&position) =>
-                    {
-                        writes += 1;
-                        self.apply(position).boxed_local()
-                    }
-                    (Node::Ready(position), _) if self.is_awaited[position] => self.await_ready(position).boxed_local(),
-                    (_, Some((part, moment))) => self.run_chart_hooks(part, moment).boxed_local(),
-                    _ => {
-                        schedule.complete(node);
+                let Some((node, is_bound)) =
+                    bound.pop().map(|node| (node, true)).or_else(|| Some((schedule.next()?, false)))
+                else {
+                    break;
+                };
+                let (task, work) = match (node, self.app.graph.hooks_at(node)) {
+                    (Node::Applied(position), _) if self.plan.prerequisites.contains(&position) => (Task::Other, None),
+                    (Node::Applied(position), _) if !is_bound && self.binds_late(position) => {
+                        tasks.push(self.bind(position).map(move |writes| (node, Task::Other, writes)).boxed_local());
                         continue;
                     }
+                    (Node::Applied(position), _) if is_bound || self.plan.steps[position].writes() => {
+                        (Task::Write, Some(self.apply(position).boxed_local()))
+                    }
+                    (Node::Ready(position), _) if self.is_awaited[position] => {
+                        (Task::Other, Some(self.await_ready(position).boxed_local()))
+                    }
+                    (_, hooks) => {
+                        (Task::Other, hooks.map(|(part, moment)| self.run_chart_hooks(part, moment).boxed_local()))
+                    }
                 };
-                tasks.push(task.map(move |result| (node, result)).boxed_local());
+                writes += usize::from(task == Task::Write);
+                match work {
+                    Some(work) => {
+                        tasks.push(work.map(move |result| (node, task, result.map(|()| false))).boxed_local())
+                    }
+                    None => schedule.complete(node),
+                }
             }
             if !problems.is_empty() && writes == 0 {
                 // Others may have failed in the same moment.
-                while let Some(Some((_, result))) = tasks.next().now_or_never() {
+                while let Some(Some((.., result))) = tasks.next().now_or_never() {
                     problems.extend(result.err().into_iter().flat_map(Error::into_diagnostics));
                 }
                 return Err(Error::Failed(problems.into_iter().unique_by(ToString::to_string).collect()));
             }
-            let Some((node, result)) = tasks.next().await else { return Ok(()) };
-            writes -= usize::from(matches!(node, Node::Applied(_)));
+            let Some((node, task, result)) = tasks.next().await else { return Ok(()) };
+            writes -= usize::from(task == Task::Write);
             match result {
-                Ok(()) => schedule.complete(node),
+                Ok(true) => bound.push(node),
+                Ok(false) => schedule.complete(node),
                 Err(error) => problems.extend(error.into_diagnostics()),
             }
         }
@@ -73,9 +95,12 @@ impl Run<'_> {
         if let Some((uid, generation)) = written {
             let inputs_changed =
                 !step.writes() && self.app.graph.inputs(position).any(|input| self.plan.steps[input].writes());
+            self.late.unready.borrow_mut().insert(position);
             self.waiter.ready(&Target::of(desired, &uid, generation), inputs_changed).await?;
+            self.late.unready.borrow_mut().remove(&position);
         }
-        self.update_entry(desired.id(), |entry| (entry.sent, entry.ready) = (Some(step.digest), true));
+        let digest = self.late.bound(position).map_or(step.digest, |(_, digest)| digest);
+        self.update_entry(desired.id(), |entry| (entry.sent, entry.ready) = (Some(digest), true));
         self.unready.send_modify(|unready| unready[desired.part] -= 1);
         Ok(())
     }

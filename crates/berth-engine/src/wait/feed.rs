@@ -86,6 +86,11 @@ impl Feed {
         lock(&self.state).by_name.get(name).filter(|object| object["metadata"]["uid"] == uid).cloned()
     }
 
+    /// Empty if there is no such object.
+    pub(super) fn version(&self, name: &str) -> String {
+        lock(&self.state).by_name.get(name).map_or("", |object| object["metadata"]["resourceVersion"].text()).to_owned()
+    }
+
     pub(super) fn last_state(&self, uid: &str) -> Option<Arc<Value>> {
         lock(&self.state).deleted.get(uid).cloned()
     }

@@ -55,6 +55,7 @@ pub(crate) struct Waiter<'a> {
 struct Waiting {
     reason: String,
     log: Option<LogSource>,
+    place: Option<Place>,
 }
 
 /// An object's state at one moment.
@@ -129,17 +130,17 @@ impl<'a> Waiter<'a> {
             let log = symptom.and_then(|symptom| symptom.log);
             match verdict {
                 Verdict::Ready(note) => {
-                    self.waiting.borrow_mut().remove(id);
+                    self.stop_waiting(id);
                     self.engine.emit(Event::Ready { object: id, note });
                     return Ok(());
                 }
                 Verdict::Failed(reason) => {
-                    let problem = self.explain(id, "failed", Waiting { reason, log }).await;
+                    let problem = self.explain(id, "failed", Waiting { reason, log, place: None }).await;
                     return Err(Error::Failed(
                         problem.at(target.manifest.and_then(|desired| desired.object.name_place())).into(),
                     ));
                 }
-                Verdict::Waiting(reason) => self.report(id, Waiting { reason, log }),
+                Verdict::Waiting(reason) => self.report(id, Waiting { reason, log, place: None }),
             }
             _ = timeout(TICK, changed.notified()).await;
         }
@@ -176,12 +177,36 @@ impl<'a> Waiter<'a> {
                 names if names.is_empty() => "it is being deleted".to_owned(),
                 names => format!("it is being deleted, and waits for the finalizers {names}"),
             };
-            self.report(id, Waiting { reason, log: None });
+            self.report(id, Waiting { reason, log: None, place: None });
             changed.notified().await;
             check_feed(&feed, id).await?;
         }
-        self.waiting.borrow_mut().remove(id);
+        self.stop_waiting(id);
         Ok(())
+    }
+
+    /// Gives the object's version once it is not `known`. Until told to stop, `user` is said to wait, for a reason.
+    pub(crate) async fn changed(
+        &self,
+        resource: &Resource,
+        id: &ObjectId,
+        known: Option<&str>,
+        (user, reason, place): (&ObjectId, String, Option<Place>),
+    ) -> Result<String, Error> {
+        self.report(user, Waiting { reason, log: None, place });
+        let feed = self.feed(resource, id, false).await?;
+        let changed = feed.listen(&id.name);
+        loop {
+            check_feed(&feed, id).await?;
+            match feed.version(&id.name) {
+                version if Some(&*version) != known => return Ok(version),
+                _ => _ = timeout(TICK, changed.notified()).await,
+            }
+        }
+    }
+
+    pub(crate) fn stop_waiting(&self, id: &ObjectId) {
+        self.waiting.borrow_mut().remove(id);
     }
 
     /// At the timeout, fails with the last thing known of each object that is still awaited.
@@ -243,7 +268,7 @@ impl<'a> Waiter<'a> {
 
     async fn explain(&self, id: &ObjectId, state: &str, waiting: Waiting) -> Diagnostic {
         let redactor = &self.engine.redactor;
-        let problem = Diagnostic::new(format!("{id} {state}: {}", redactor.text(&waiting.reason)));
+        let problem = Diagnostic::new(format!("{id} {state}: {}", redactor.text(&waiting.reason))).at(waiting.place);
         let Some(LogSource { pod, container, previous }) = waiting.log else { return problem };
         let pods = Resource::built_in(kinds::POD);
         let read = self.engine.cluster.log_tail(pods.at(&id.namespace, &pod), &container, previous, LOG_LINES);

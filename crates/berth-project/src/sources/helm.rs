@@ -143,13 +143,11 @@ impl Chart {
 
     async fn values(&self, inputs: &Inputs<'_>) -> Result<Value, Problems> {
         let Inputs { project, images, .. } = inputs;
-        let expand = |value: &mut Value, origin: &Origin| {
-            let problems =
-                inputs.expressions.iter().flat_map(|evaluator| evaluator.expand(value, origin)).collect::<Problems>();
-            if problems.is_empty() { Ok(()) } else { Err(problems) }
-        };
+        let namespace = self.id(inputs.surroundings).namespace;
         let mut inline = Value::Object(self.values.clone());
-        self.values_origin.iter().try_for_each(|origin| expand(&mut inline, origin))?;
+        if let Some(origin) = &self.values_origin {
+            inputs.expand(&mut inline, origin, &namespace).await?;
+        }
         for (name, value) in inputs.params.values.iter().filter(|_| project.params.marketplace.is_some()) {
             values::set(&mut inline, name, value.clone())?;
         }
@@ -164,7 +162,7 @@ impl Chart {
                     for (mut document, origin) in gather(yaml::load_all(&text.by_helms_rules()))? {
                         // Only the project's own files, and not the command line's.
                         if inline.is_some() && matches!(file, Location::Path(_)) {
-                            expand(&mut document, &origin)?;
+                            inputs.expand(&mut document, &origin, &namespace).await?;
                         }
                         let Value::Object(map) = document else {
                             return Err(Diagnostic::new(format!("{} must be a mapping of values", text.name())).into());

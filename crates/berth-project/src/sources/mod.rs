@@ -136,7 +136,7 @@ fn read_file(file: &Path, expressions: Option<&Evaluator>) -> Reading {
 pub(crate) fn read(text: &Arc<Text>, expressions: Option<&Evaluator>) -> Reading {
     let (mut problems, expressions) = (Problems::new(), expressions.filter(|_| may_have_expressions(text.text())));
     let expand = |document: &mut _, origin: &_| {
-        expressions.map(|evaluator| evaluator.expand(document, origin)).unwrap_or_default()
+        expressions.map(|evaluator| evaluator.expand_deferring(document, origin)).unwrap_or_default()
     };
     (read_edited_objects(text, &mut problems, expand), problems)
 }

@@ -67,6 +67,11 @@ fn parse(expression: &str) -> Result<Arc<IdedExpr>, Fault> {
     Ok(known().entry(expression.into()).or_insert(Arc::new(parsed)).clone())
 }
 
+/// Finds a syntax error without evaluating anything.
+pub fn check_syntax(expression: &str) -> Result<(), Fault> {
+    parse(expression).map(drop)
+}
+
 pub struct Scope {
     context: Context<'static, 'static>,
     /// A variable that cannot be evaluated matters only where it is used.

@@ -142,6 +142,9 @@ pub(crate) struct Planning {
     /// Hold the pods to this policy instead of the project's
     #[arg(long, value_name = "FILE", conflicts_with = "no_preflight", help_heading = "Values")]
     pub(crate) policy: Option<PathBuf>,
+    /// A folder of Config Connector's service mappings and DCL schemas
+    #[arg(long, value_name = "FOLDER", help_heading = "Values")]
+    pub(crate) mappings: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -61,6 +61,11 @@ pub(crate) enum Command {
     /// List the app's parameters, with their values and where those are from
     #[command(after_help = "Example:\n  berth params --target prod --reveal")]
     Params(Params),
+    /// Print the cloud name of a Config Connector resource
+    #[command(
+        after_help = "Examples:\n  berth resolve PubSubTopic/orders -n shop\n  berth resolve PubSubSubscription/billing --refs -f k8s/ --mappings config-connector/"
+    )]
+    Resolve(Resolve),
     /// Print the objects that install a Marketplace app through a deployer Job
     Provision(Provision),
     /// Fill in a Marketplace app's values
@@ -114,6 +119,10 @@ pub(crate) struct Plan {
     /// How to print the plan
     #[arg(long, default_value = "text", conflicts_with = "json", help_heading = "Output")]
     pub(crate) format: PlanFormat,
+    /// Print what waits for what, instead of the changes [default: mermaid]
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, default_missing_value = "mermaid", help_heading = "Output")]
+    #[arg(conflicts_with_all = ["json", "format", "output"])]
+    pub(crate) graph: Option<GraphFormat>,
     #[command(flatten)]
     pub(crate) planning: Planning,
     #[command(flatten)]
@@ -125,6 +134,35 @@ pub(crate) enum PlanFormat {
     Text,
     /// For a pull request
     Markdown,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum GraphFormat {
+    Mermaid,
+    Dot,
+}
+
+#[derive(Args)]
+pub(crate) struct Resolve {
+    #[arg(value_name = "KIND/NAME")]
+    pub(crate) resource: String,
+    /// Fill in this template, such as projects/{{project}}/topics/{{name}}
+    #[arg(long)]
+    pub(crate) template: Option<String>,
+    /// Print the value of each of the resource's references instead
+    #[arg(long, conflicts_with = "template")]
+    pub(crate) refs: bool,
+    /// A folder of Config Connector's service mappings and DCL schemas
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) mappings: Option<PathBuf>,
+    /// Look in these files or folders, and in no cluster
+    #[arg(short, long, value_name = "PATH")]
+    pub(crate) filename: Vec<PathBuf>,
+    /// The resource's namespace [default: the context's, or with -f `default`]
+    #[arg(short, long)]
+    pub(crate) namespace: Option<String>,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
 }
 
 #[derive(Args)]

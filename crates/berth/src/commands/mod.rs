@@ -6,6 +6,7 @@ mod policy;
 mod project;
 mod release;
 mod render;
+mod resolve;
 mod sandbox;
 mod signals;
 mod tfstate;
@@ -28,6 +29,7 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
         Command::Check(args) => return check::check(args, printer).await,
         Command::Policy(command) => policy::run(command, printer).await?,
         Command::Params(args) => params::list(args, printer).await?,
+        Command::Resolve(args) => resolve::resolve(args, printer).await?,
         Command::Provision(args) => marketplace::provision(args, printer).await?,
         Command::Expand(args) => marketplace::expand(args, printer)?,
         Command::Deployer(args) => marketplace::deploy(args, printer).await?,

@@ -14,8 +14,8 @@ pub(super) fn load(request: &Request) -> Result<Project, Failure> {
 
 pub(super) fn for_deploy(input: Input, planning: &Planning, release: &Release) -> Result<Project, Failure> {
     let mut request = request(input, Command::Deploy, release);
-    (request.policy, request.supply.rotate) = (planning.policy.clone(), planning.rotate.clone());
-    load(&request)
+    request.supply.rotate = planning.rotate.clone();
+    load(&Request { policy: planning.policy.clone(), mappings: planning.mappings.clone(), ..request })
 }
 
 pub(super) fn for_rollback(selection: Selection, planning: &Planning, release: &Release) -> Result<Project, Failure> {
@@ -24,7 +24,11 @@ pub(super) fn for_rollback(selection: Selection, planning: &Planning, release: &
         let problem = Diagnostic::new("a rollback renders nothing, so it cannot set or rotate a value");
         return Err(Failure::input(problem.hint("use `berth deploy`")));
     }
-    load(&Request { policy: planning.policy.clone(), ..selecting(selection, release) })
+    load(&Request {
+        policy: planning.policy.clone(),
+        mappings: planning.mappings.clone(),
+        ..selecting(selection, release)
+    })
 }
 
 pub(super) fn request(input: Input, command: Command, release: &Release) -> Request {

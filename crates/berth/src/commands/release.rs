@@ -69,6 +69,12 @@ pub(super) async fn plan(args: args::Plan, printer: &Printer) -> Result<Exit, Fa
     }
     let project = project::for_deploy(args.input, &args.planning, &args.release)?;
     let engine = engine(args.release, &project, planning_options(&args.planning), printer).await?;
+    let exit = |has_changes| if args.exit_code && has_changes { Exit::HasChanges } else { Exit::Done };
+    if let Some(format) = args.graph {
+        let diagram = engine.diagram(&project).await?;
+        printer.diagram(&diagram, format);
+        return Ok(exit(diagram.has_changes));
+    }
     let plan = match &args.output {
         None => engine.plan(&project, Goal::Deploy).await?,
         Some(file) => {
@@ -82,7 +88,7 @@ pub(super) async fn plan(args: args::Plan, printer: &Printer) -> Result<Exit, Fa
         args::PlanFormat::Text => printer.plan(&plan),
         args::PlanFormat::Markdown => printer.markdown(&plan),
     }
-    Ok(if args.exit_code && plan.counts.writes() > 0 { Exit::HasChanges } else { Exit::Done })
+    Ok(exit(plan.counts.writes() > 0))
 }
 
 pub(super) async fn rollback(args: args::Rollback, printer: &Printer) -> Result<(), Failure> {

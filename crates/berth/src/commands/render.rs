@@ -25,6 +25,17 @@ pub(super) async fn render(args: args::Render, printer: &Printer) -> Result<(), 
             &invented.hint("a deploy generates its own; name its cluster with --context to render that"),
         ));
     }
+    let (mut unbound, objects) =
+        (std::mem::take(&mut rendered.unbound), rendered.parts.iter_mut().flat_map(|part| &mut part.objects));
+    let (places, problems): (Vec<_>, Vec<_>) = objects.map(berth_engine::preview).partition_result();
+    if !problems.is_empty() {
+        return Err(Failure::input(problems.concat()));
+    }
+    unbound.extend(places.concat());
+    if let Some(first) = unbound.first() {
+        let warning = Diagnostic::new("references are printed as they are written, here and wherever else they stand");
+        printer.event(&Event::Warning(&warning.at(first.clone().unquoted()).hint("`berth plan` shows their values")));
+    }
     // As in Helm, where a chart's objects go is the chart's to say.
     for part in rendered.parts.iter_mut().filter(|part| part.chart.is_none()) {
         if let Some(namespace) = if args.offline { &given_namespace } else { &part.namespace } {

@@ -3,6 +3,7 @@
 mod check;
 mod diagnostic;
 mod file;
+mod graph;
 mod plan;
 mod progress;
 mod report;
@@ -14,7 +15,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use berth_engine::{Action, Checked, Event, Plan, ReleaseStatus, Summary};
+use berth_engine::{Action, Checked, Diagram, Event, Plan, ReleaseStatus, Resolution, Summary};
 use berth_manifest::{MASK, ValueExt};
 use berth_params::Resolved;
 use berth_state::{Head, Holder};
@@ -24,7 +25,7 @@ use serde_json::{Value, json};
 
 use self::diagnostic::Severity;
 use self::progress::Progress;
-use crate::args::Format;
+use crate::args::{Format, GraphFormat};
 use crate::failure::{Exit, Failure};
 
 #[derive(Clone)]
@@ -174,6 +175,21 @@ impl Printer {
 
     pub(crate) fn markdown(&self, plan: &Plan) {
         self.data(&plan::markdown(plan));
+    }
+
+    pub(crate) fn diagram(&self, diagram: &Diagram, format: GraphFormat) {
+        self.data(&match format {
+            GraphFormat::Mermaid => graph::mermaid(diagram),
+            GraphFormat::Dot => graph::dot(diagram),
+        });
+    }
+
+    pub(crate) fn resolved(&self, resolved: &[Resolution]) {
+        let line = |Resolution { field, value }: &Resolution| match field {
+            Some(field) => style::plain(format!("{field}: {value}\n")),
+            None => style::plain(format!("{value}\n")),
+        };
+        self.results(resolved.iter().map(|one| tagged("resolved", one)), || resolved.iter().map(line).collect());
     }
 
     pub(crate) fn history(&self, head: &Head, shows_changes: bool) {

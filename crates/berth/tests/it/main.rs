@@ -5,6 +5,7 @@ mod support;
 
 mod charts;
 mod check;
+mod cloud_names;
 mod connecting;
 mod corpus;
 mod crashes;
@@ -20,6 +21,7 @@ mod projects;
 mod pruning;
 mod quota;
 mod reading;
+mod references;
 mod rollback;
 mod sandbox;
 mod saved_plans;
