@@ -8,11 +8,11 @@ mod client;
 mod credentials;
 mod discovery;
 mod error;
-mod exec;
 mod export;
 mod kubeconfig;
 mod metadata;
 mod resource;
+mod streams;
 mod transport;
 mod watch;
 
@@ -20,10 +20,10 @@ pub use api::{Deletion, Page, Reply, Selector, Write};
 pub use client::{Cluster, Notice};
 pub use discovery::Lookup;
 pub use error::{Cause, Error, OptionalExt, Status};
-pub use exec::Execution;
 pub use kubeconfig::{ConnectOptions, Plugin};
 pub use metadata::{FieldOwner, Metadata, Partial};
 pub use resource::{Address, Resource};
+pub use streams::{Execution, LogQuery, Tunnel};
 pub use watch::Change;
 
 /// The name under which Berth owns fields.

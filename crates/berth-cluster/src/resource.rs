@@ -55,7 +55,7 @@ impl Resource {
     }
 
     pub fn of<'a>(&'a self, id: &'a ObjectId) -> Address<'a> {
-        self.at(&id.namespace, &id.name)
+        self.at(if self.is_namespaced { &id.namespace } else { "" }, &id.name)
     }
 }
 

@@ -132,12 +132,39 @@ impl Engine {
         Self { cluster, store, options, redactor, undoing: None, listener, interruption }
     }
 
+    /// The same engine, for a run that something else may interrupt.
+    #[must_use]
+    pub fn until(&self, interruption: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { interruption: interruption.boxed().shared(), ..self.clone() }
+    }
+
+    #[must_use]
+    pub fn with_options(&self, options: Options) -> Self {
+        Self { options, ..self.clone() }
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn redactor(&self) -> &Arc<Redactor> {
+        &self.redactor
+    }
+
+    pub fn interrupted(&self) -> impl Future<Output = ()> + use<> {
+        self.interruption.clone()
+    }
+
     /// A delete or a rollback needs the project only for its policy, and to know which modules are meant.
     pub async fn plan(&self, project: &Project, goal: Goal<'_>) -> Result<Plan, Error> {
         self.interruptible(self.replanning(async || Ok(self.prepare(project, goal).await?.1))).await
     }
 
-    /// `confirm` is asked about each plan that changes an object, just after its [`Event::Plan`].
+    /// `confirm` is asked about each plan, just after its [`Event::Plan`].
     ///
     /// The plan is made without the lock, so that a run with nothing to do writes nothing. Recording the intent then
     /// fails if another run came in between, and the project is rendered and planned again with the lock held.
@@ -182,7 +209,7 @@ impl Engine {
                     return Err(berth_state::Error::Changed(plan.release).into());
                 }
                 self.emit(Event::Plan(&plan));
-                if plan.counts.writes() > 0 && !confirm(&plan).await {
+                if !confirm(&plan).await {
                     return Err(Error::Declined);
                 }
                 Ok((app, plan, traces.ok()))

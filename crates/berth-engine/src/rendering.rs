@@ -120,10 +120,7 @@ impl Engine {
     }
 
     /// With `for_programs`, they include a kubeconfig, which exists until the file is dropped.
-    pub(crate) async fn surroundings(
-        &self,
-        for_programs: bool,
-    ) -> Result<(Surroundings, Option<NamedTempFile>), Error> {
+    pub async fn surroundings(&self, for_programs: bool) -> Result<(Surroundings, Option<NamedTempFile>), Error> {
         let release = self.store.release();
         let mut kubeconfig = None;
         if for_programs {

@@ -1,11 +1,14 @@
 //! How a release is doing now.
 
+use berth_cluster::{OptionalExt, Resource};
 use berth_manifest::{Diagnostic, ObjectId, kinds};
 use berth_project::Project;
 use berth_state::{Entry, Head, Holder, ReleaseId, Revision, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
+use itertools::Itertools;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::app::App;
 use crate::live::{Live, LiveObject};
@@ -47,6 +50,22 @@ impl Engine {
     /// Of the project's modules, if it has picked some.
     pub async fn status(&self, project: &Project) -> Result<ReleaseStatus, Error> {
         self.interruptible(self.replanning(async || self.look_at_release(&App::empty(project)).await)).await
+    }
+
+    /// What the release has. The redactor learns its secrets, since their pods may print them.
+    pub async fn inventory(&self) -> Result<Vec<Entry>, Error> {
+        let read = async || {
+            let stored = self.existing_head().await?;
+            self.memory(Some(&stored.head))?.teach(&self.redactor);
+            let index = self.store.index(&stored).await?;
+            let secrets = index.iter().filter(|entry| entry.id.is(kinds::SECRET)).map(|entry| &entry.id.namespace);
+            let (resource, own) = (Resource::built_in(kinds::SECRET), self.store.release().selector());
+            let lists =
+                try_join_all(secrets.unique().map(|namespace| self.cluster.list::<Value>(&resource, namespace, &own)));
+            lists.await.if_allowed()?.iter().flatten().flatten().for_each(|secret| self.redactor.learn(secret));
+            Ok(index)
+        };
+        self.interruptible(self.replanning(read)).await
     }
 
     pub async fn history(&self) -> Result<Head, Error> {

@@ -59,6 +59,12 @@ impl Redactor {
         self.state().exact.extend(texts.into_iter().filter(|text| !text.is_empty()));
     }
 
+    /// Whether a string or number in the value is a secret as a whole. Unlike a search, this costs nothing to prepare.
+    pub fn knows_whole(&self, value: &Value) -> bool {
+        let state = self.state();
+        value.leaves().iter().any(|leaf| state.exact.contains(leaf))
+    }
+
     /// Whether any part of the value would be masked.
     pub fn knows(&self, value: &Value) -> bool {
         let mut masked = value.clone();

@@ -11,13 +11,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::dev::{Artifact, Dev, Forward, Logs};
 use crate::project::DefaultNamespace;
 use crate::sources::{Chart, Kustomization, Location, Source};
 use crate::{Command, Hooks, Module, Problems, Project, Remote, Request, State, gather, params};
 
 /// A Berth project.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(title = "berth.yaml")]
 struct File {
     /// The release's name.
@@ -34,6 +35,12 @@ struct File {
     labels: BTreeMap<String, String>,
     /// Commands to run around a deploy that changes something.
     hooks: Hooks,
+    /// The images that `berth dev` builds, or copies files into.
+    artifacts: Vec<Artifact>,
+    /// The local ports that `berth dev` and --port-forward open.
+    port_forward: Vec<Forward>,
+    /// How pods' logs are shown.
+    logs: Logs,
     /// What `check` and preflight hold the pods to.
     policy: Option<Policy>,
     /// A folder of Config Connector's service mappings and DCL schemas.
@@ -125,8 +132,10 @@ pub(crate) fn read(path: &Path, request: &Request) -> Result<Project, Problems> 
     };
 
     let folder = path.parent().unwrap_or(Path::new(""));
+    let dev = Dev { artifacts: file.artifacts, forwards: file.port_forward, logs: file.logs };
     let mut module = Module {
         hooks: file.hooks.anchored(folder, &origin.descend(&FieldPath::of(&["hooks"])))?,
+        dev: Some(Ok(dev.anchored(folder, &origin, &FieldPath::of(&["artifacts"]))?)),
         ..Module::default()
     };
     let add = |(index, entry): (usize, SourceEntry)| {
@@ -168,7 +177,9 @@ fn expand_settings(file: &mut Value, origin: &Origin, params: &Params, request: 
     let flags = [request.name.as_deref(), request.namespace.as_deref()];
     let mut problems = expand(file, flags, &["name", "namespace", "context", "state", "mappings"]);
     if request.command == Command::Manage {
-        ["sources", "images", "hooks"].iter().for_each(|key| drop(file.remove_at("", key)));
+        ["sources", "images", "labels", "hooks", "artifacts", "portForward"]
+            .iter()
+            .for_each(|key| drop(file.remove_at("", key)));
         return problems;
     }
     let [name, namespace] =
@@ -178,7 +189,7 @@ fn expand_settings(file: &mut Value, origin: &Origin, params: &Params, request: 
     problems.extend(expand(
         file,
         [flags[0].or(name.as_deref()), flags[1].or(namespace.as_deref())],
-        &["sources", "images", "labels", "hooks"],
+        &["sources", "images", "labels", "hooks", "artifacts", "portForward"],
     ));
     for (source, values) in sources.iter().zip(values) {
         file.pointer_mut(source)

@@ -27,7 +27,7 @@ pub enum Hook {
 }
 
 /// A command on this machine.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct HostHook {
     /// The program and its arguments. No shell is involved.
@@ -99,13 +99,10 @@ impl Hook {
 
     fn anchored(mut self, folder: &Path, place: Place) -> Result<Self, Diagnostic> {
         let (command, globs) = match &mut self {
-            Self::Host(hook) => {
-                (hook.dir, hook.place) = (Path::new(".").join(folder).join(&hook.dir), Some(place.clone()));
-                (&hook.command, Vec::new())
-            }
+            Self::Host(hook) => (hook.anchor(folder, place.clone()), Vec::new()),
             Self::Container(hook) => {
                 hook.place = Some(place.clone());
-                (&hook.command, [&hook.pod_name].into_iter().chain(&hook.container_name).collect())
+                (&hook.command[..], [&hook.pod_name].into_iter().chain(&hook.container_name).collect())
             }
         };
         if let Some(glob) = globs.iter().find(|glob| glob::Pattern::new(glob).is_err()) {
@@ -115,8 +112,7 @@ impl Hook {
     }
 
     fn is_for_this_system(&self) -> bool {
-        let this = std::env::consts::OS.replace("macos", "darwin");
-        !matches!(self, Self::Host(hook) if !hook.os.is_empty() && !hook.os.contains(&this))
+        !matches!(self, Self::Host(hook) if !hook.is_for_this_system())
     }
 }
 
@@ -140,6 +136,16 @@ impl RenderHooks {
 }
 
 impl HostHook {
+    /// Gives its command.
+    pub(crate) fn anchor(&mut self, folder: &Path, place: Place) -> &[String] {
+        (self.dir, self.place) = (Path::new(".").join(folder).join(&self.dir), Some(place));
+        &self.command
+    }
+
+    pub fn is_for_this_system(&self) -> bool {
+        self.os.is_empty() || self.os.contains(&std::env::consts::OS.replace("macos", "darwin"))
+    }
+
     pub fn program(&self) -> &str {
         self.command.first().map_or("", String::as_str)
     }

@@ -5,8 +5,10 @@
 
 mod berth_yaml;
 mod config;
+pub mod dev;
 mod hooks;
 mod images;
+mod inputs;
 mod load;
 mod marketplace;
 mod outline;
@@ -21,12 +23,13 @@ mod values;
 
 pub use berth_yaml::json_schema;
 pub use hooks::{ContainerHook, Hook, Hooks, HostHook};
-pub use images::{DigestSource, ImageFlags, Images, image_fields};
+pub use images::{DigestSource, ImageFlags, Images, image_config, image_fields};
+pub use inputs::Input;
 pub use load::{Command, Request, load};
 pub use marketplace::give_deployer_values;
 pub use outline::Outline;
 pub use params::{ValueFlags, load_urls};
-pub use project::{Module, Project, Remote, State};
+pub use project::{Edit, Module, Project, Remote, State};
 pub use render::{Binder, Part, Rendered, Surroundings};
 pub use sources::open;
 

@@ -17,6 +17,8 @@ pub enum Command {
     #[default]
     Deploy,
     Render,
+    Dev,
+    Debug,
     /// Needs only to know the release, so there need not be a project.
     /// It may lack values too.
     Manage,
@@ -73,6 +75,13 @@ pub fn load(request: &Request) -> Result<Project, Problems> {
     if request.target.is_some() && (is_skaffold || is_app || project_file.is_none()) {
         return Err(Diagnostic::new("--target needs a berth.yaml").hint("Skaffold's -t is --tag here").into());
     }
+    let files = project_file
+        .iter()
+        .chain(&request.values.files)
+        .chain(&request.policy)
+        .chain(&request.images.build_artifacts)
+        .cloned()
+        .collect::<Vec<_>>();
     let mut project = match project_file {
         Some(file) if is_skaffold => skaffold::read(&file, request)?,
         Some(file) if is_app => marketplace::read(&file, request)?,
@@ -87,6 +96,8 @@ pub fn load(request: &Request) -> Result<Project, Problems> {
         }
     };
     project.namespace = request.namespace.clone().or(project.namespace);
+    let value_files = request.values.set_file.iter().filter_map(|setting| Some(setting.split_once('=')?.1.into()));
+    project.files.extend(files.into_iter().chain(value_files));
     project.mappings = request.mappings.clone().or(project.mappings);
     if let Some(path) = &request.policy {
         project.policy = berth_policy::Policy::open(path)?;

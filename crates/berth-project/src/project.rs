@@ -3,17 +3,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_manifest::{Diagnostic, ObjectId, Place, Redactor};
+use berth_manifest::{Diagnostic, Object, ObjectId, Place, Redactor};
 use berth_params::Params;
 use berth_policy::Policy;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Surroundings;
+use crate::dev::Dev;
 use crate::hooks::{Hooks, RenderHooks};
 use crate::images::Overrides;
 use crate::selector::Selector;
 use crate::sources::{Chart, Source};
+use crate::{Problems, Surroundings};
 
 /// An application, whatever format described it.
 #[derive(Default)]
@@ -35,6 +36,10 @@ pub struct Project {
     pub modules: Vec<Module>,
     /// Whether the project has other modules, whose objects must be left alone.
     pub is_partial: bool,
+    /// Changes each object once it is rendered.
+    pub edit: Option<Box<Edit>>,
+    /// Those that its settings and values were read from.
+    pub(crate) files: Vec<PathBuf>,
     /// Whether `${{` has a meaning in its local sources.
     pub(crate) has_expressions: bool,
     pub(crate) images: Overrides,
@@ -43,6 +48,8 @@ pub struct Project {
     /// For templates, besides the process's own.
     pub(crate) variables: BTreeMap<String, String>,
 }
+
+pub type Edit = dyn Fn(&mut Object);
 
 /// Where the release is recorded.
 #[derive(Default, Clone, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +72,8 @@ pub struct Module {
     pub(crate) skips_waiting: bool,
     pub(crate) sources: Vec<Source>,
     pub(crate) render_hooks: RenderHooks,
+    /// What is wrong with it in a `skaffold.yaml` must not stop a deploy, which has no use for it.
+    pub(crate) dev: Option<Result<Dev, Problems>>,
 }
 
 /// For objects that name no namespace.

@@ -156,6 +156,9 @@ impl Project {
         let unbound = inputs.unbound.into_inner();
         params.memory.set_derived(expressions.map(|used| used.derived()).unwrap_or_default());
         let mut parts = modules.into_iter().flatten().collect_vec();
+        if let Some(edit) = &self.edit {
+            parts.iter_mut().flat_map(|part| &mut part.objects).for_each(edit);
+        }
         self.order(&mut parts, surroundings)?;
         let name = surroundings.name.as_deref().unwrap_or(crate::UNNAMED_RELEASE);
         let app = self.params.marketplace.as_ref();

@@ -184,7 +184,8 @@ fn gap(visit: &Visit, path: &FieldPath) -> Fault {
     if let Some(Step::Key(key)) = path.steps().get(known.steps().len()) {
         problem = problem.suggest(key, known.get(body).entries().map(|(key, _)| key.as_str()));
     }
-    if visit.coming.is_some() { problem.into() } else { visit.lacks(problem, path.first_key() == "status") }
+    let is_reported = path.first_key() == "status" || body["kind"] == "Secret";
+    if visit.coming.is_some() { visit.lacks_for_good(problem) } else { visit.lacks(problem, is_reported) }
 }
 
 /// The value with only the keys that are on the way, which spares copying a whole object for one field.

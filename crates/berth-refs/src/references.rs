@@ -215,6 +215,7 @@ impl References {
                     Sight::Ready(found) | Sight::Unready(found, _) | Sight::Coming { manifest: found, .. },
                     Need::Existence(_),
                 ) => found,
+                (Sight::Hidden(_), Need::Existence(_)) => return None,
                 _ => return Visit::of(world, &link.target, "reference").err(),
             };
             let Need::Existence(Some(key)) = &link.need else { return None };

@@ -117,6 +117,8 @@ pub enum Sight {
     /// Nobody has asked the cluster yet.
     Unseen,
     Absent,
+    /// The user may not read it, for this reason.
+    Hidden(String),
     /// With what to say after its name.
     Unusable(String),
 }
@@ -195,9 +197,15 @@ impl Visit {
             Sight::Absent => {
                 return Err(Fault { problem: says("is not found"), cause: Cause::Absent(target.clone().into()) });
             }
+            Sight::Hidden(reason) => return Err(says(&format!("cannot be read: {reason}")).into()),
             Sight::Unusable(reason) => return Err(says(&reason).into()),
         };
         Ok(Self { target: target.clone(), found, coming })
+    }
+
+    /// Unless the user says that something will provide it.
+    pub(crate) fn lacks_for_good(&self, problem: Diagnostic) -> Fault {
+        Fault { problem, cause: Cause::Absent(self.target.clone().into()) }
     }
 
     /// For a field that the target lacks. `is_reported` says whether it is one that a controller fills in.
@@ -207,7 +215,7 @@ impl Visit {
             None if is_reported && !self.found.is_final => {
                 Fault { problem, cause: Cause::Unready(self.target.clone().into()) }
             }
-            None => problem.into(),
+            None => self.lacks_for_good(problem),
         }
     }
 }

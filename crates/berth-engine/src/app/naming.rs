@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use berth_cluster::Resource;
+use berth_manifest::kinds::Definition;
 use berth_manifest::{Diagnostic, Object};
 use berth_project::Project;
 use berth_refs::{DEFERRED, KPT_DEPENDS_ON, KPT_MUTATION, Name, Need, References, cloud};
@@ -30,6 +32,16 @@ impl App {
     pub(crate) fn find(&self, name: &Name) -> Result<Option<usize>, &'static str> {
         let fitting = self.named(name).filter(|(_, desired)| name.fits(desired.id())).map(|(position, _)| position);
         fitting.at_most_one().map_err(|_| "is a kind in more than one group")
+    }
+
+    /// The kind, if one of the app's CRDs brings it.
+    pub(crate) fn defined_kind(&self, name: &Name) -> Option<Resource> {
+        let crd = self
+            .objects
+            .iter()
+            .filter_map(|own| Definition::of(&own.object))
+            .find(|crd| name.has_kind(crd.group_kind()))?;
+        super::defined_resource(crd, crd.versions().next()?.0)
     }
 
     /// The one resource whose kind ends as the name's does.
@@ -68,7 +80,12 @@ impl App {
                     Diagnostic::new(format!("`{}` {fault}", name.kind)).at(object.place(&link.source)).hint(Name::FORM)
                 })?,
             };
-            inputs.extend(found.map(|found| (found, link.source)));
+            if link.need == Need::Value && found.is_some_and(|found| self.objects[found].cleans_itself_up()) {
+                let problem =
+                    Diagnostic::new(format!("{name} is cleaned up when it ends, so a later deploy could not read it"));
+                return Err(problem.at(object.place(&link.source)).into());
+            }
+            inputs.extend(found.map(|found| (found, link)));
         }
         Ok((!references.is_empty()).then(|| Referrer { template: object.clone(), references, inputs }))
     }

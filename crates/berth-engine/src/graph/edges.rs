@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use berth_manifest::kinds::{self, Definition};
 use berth_manifest::pod::PodSpec;
 use berth_manifest::{Diagnostic, FieldPath, Object, ObjectId, ValueExt};
-use berth_refs::Name;
+use berth_refs::{Name, Need};
 use itertools::Itertools;
 
 use super::{Graph, Moment, Node};
@@ -18,23 +18,33 @@ const WEBHOOK_RANK: u32 = 1 << 20;
 
 pub(crate) fn build(app: &App, default_namespace: &str) -> Result<Graph, Vec<Diagnostic>> {
     let objects = &app.objects.iter().map(|desired| &desired.object).collect_vec();
+    let (mut declared, mut problems) = declared(app, default_namespace);
+    loop {
+        let mut graph = connect(app, objects, &declared);
+        let Err(cycle) = graph.assign_ranks(|position| lowest_rank(objects[position].id())) else {
+            return if problems.is_empty() { Ok(graph) } else { Err(problems) };
+        };
+        let count = declared.len();
+        declared.retain(|edge| !(edge.is_weak && cycle.contains(&edge.first) && cycle.contains(&edge.then)));
+        if declared.len() == count {
+            problems.push(cycle_problem(objects, &cycle, &declared));
+            return Err(problems);
+        }
+    }
+}
+
+fn connect(app: &App, objects: &[&Object], declared: &[Declared]) -> Graph {
     let mut graph = Graph::new(objects.len());
     add_references(&mut graph, objects, app);
-    let (declared, mut problems) = declared(app, default_namespace);
-    declared
-        .iter()
-        .map(|edge| (edge.first, edge.then))
-        .unique()
-        .for_each(|(first, then)| graph.link(Node::Ready(first), Node::Applied(then)));
+    for (first, then) in declared.iter().map(|edge| (edge.first, edge.then)).unique() {
+        graph.link(Node::Ready(first), Node::Applied(then));
+    }
     let is_gated = graph.downstream_of(declared.iter().map(|edge| edge.then));
     let members = (0..objects.len()).into_group_map_by(|at| app.objects[*at].part);
     let members = (0..app.parts.len()).map(|part| members.get(&part).map_or(&[][..], Vec::as_slice)).collect_vec();
     members.iter().for_each(|members| add_barriers(&mut graph, objects, members, &is_gated));
     add_parts(&mut graph, app, &members);
-    if let Err(cycle) = graph.assign_ranks(|position| lowest_rank(objects[position].id())) {
-        problems.push(cycle_problem(objects, &cycle, &declared));
-    }
-    if problems.is_empty() { Ok(graph) } else { Err(problems) }
+    graph
 }
 
 /// An object's rank if it depends on nothing.
@@ -164,6 +174,8 @@ struct Declared {
     then: usize,
     /// In the object that waits.
     source: FieldPath,
+    /// It gives way in a cycle, since Config Connector orders its resources itself.
+    is_weak: bool,
 }
 
 /// Those of references, and of `berth.dev/depends-on`.
@@ -171,14 +183,21 @@ fn declared(app: &App, default_namespace: &str) -> (Vec<Declared>, Vec<Diagnosti
     let (mut edges, mut problems) = (Vec::new(), Vec::new());
     for (then, desired) in app.objects.iter().enumerate() {
         let inputs = desired.referrer.iter().flat_map(|referrer| &referrer.inputs);
-        edges.extend(inputs.map(|(first, source)| Declared { first: *first, then, source: source.clone() }));
+        edges.extend(inputs.map(|(first, link)| Declared {
+            first: *first,
+            then,
+            source: link.source.clone(),
+            is_weak: matches!(link.need, Need::Existence(_) | Need::Guess),
+        }));
         let (object, own) = (&desired.object, desired.id().namespace.as_str());
         let listed = object.annotation(DEPENDS_ON).unwrap_or_default().split([',', ' ', '\n']);
         for target in listed.filter(|target| !target.is_empty()) {
             let name = Name::parse(target, if own.is_empty() { default_namespace } else { own })
                 .ok_or("does not name an object");
             match name.and_then(|name| app.find(&name)?.ok_or("is not in this deploy")) {
-                Ok(first) => edges.push(Declared { first, then, source: annotations::path(DEPENDS_ON) }),
+                Ok(first) => {
+                    edges.push(Declared { first, then, source: annotations::path(DEPENDS_ON), is_weak: false })
+                }
                 Err(fault) => {
                     let known = app
                         .objects

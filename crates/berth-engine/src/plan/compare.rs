@@ -38,8 +38,10 @@ impl Standing<'_> {
     /// Whether the object is sure not to be written.
     pub(crate) fn stays(&self, desired: &Desired) -> bool {
         let is_autoscaled = self.is_autoscaled(desired.id());
-        self.intact(desired.id(), is_autoscaled)
-            .is_some_and(|recorded| recorded.sent == Some(desired.digest(is_autoscaled)))
+        desired.values.unknown.is_empty()
+            && self
+                .intact(desired.id(), is_autoscaled)
+                .is_some_and(|recorded| recorded.sent == Some(desired.digest(is_autoscaled)))
     }
 }
 
@@ -63,7 +65,8 @@ impl Comparison<'_> {
         entry.masked = masked.copied().unique().collect();
         let part = &self.app.parts[desired.part];
         (entry.module, entry.chart) = (part.module.clone(), part.chart.clone());
-        let was_sent = recorded.is_some_and(|recorded| recorded.sent == Some(digest));
+        let was_sent =
+            desired.values.unknown.is_empty() && recorded.is_some_and(|recorded| recorded.sent == Some(digest));
         let change = Change { unverified: desired.values.unverified.clone(), ..Change::new(id, Action::Create) };
         let mut step = Step {
             change,

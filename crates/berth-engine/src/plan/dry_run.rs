@@ -207,7 +207,7 @@ impl Verifier<'_> {
         }
         if !step.entry.masked.is_empty() {
             let is_masked = |text: &String| step.entry.masked.contains(&Digest::of(text));
-            self.engine.redactor.learn_wholes(live.leaves().into_iter().filter(is_masked));
+            self.engine.redactor.learn_value(&live.leaves().into_iter().filter(is_masked).collect());
         }
         step.probe.live = Some(live.clone());
         let strategy = request::leaves_rolling_updates(desired, &live);
@@ -430,7 +430,7 @@ fn settle_update(desired: &Desired, live: &Value, reply: &Value, step: &mut Step
     change.fields = diff::changes(desired.id(), live, &stand_ins::marked(desired, reply));
     let must_shed = crate::run::has_former_owners(&before, step.is_taken_over);
     if change.fields.is_empty() && change.reason.is_none() {
-        if ownership::owns_same_fields(&before, &after) && !must_shed {
+        if ownership::owns_same_fields(&before, &after) && !must_shed && desired.values.unknown.is_empty() {
             (change.action, change.drift) = (Action::Unchanged, None);
             step.entry.uid = Some(before.uid.clone());
             (step.entry.sent, step.entry.fields) =

@@ -164,6 +164,11 @@ impl Plan {
         self.new_namespaces.iter().chain(&self.hooks).chain(steps).chain(borrowed).chain(removed)
     }
 
+    /// Others' objects, of which the release only sets images.
+    pub fn borrowed(&self) -> impl Iterator<Item = &ObjectId> {
+        self.borrowings.iter().map(|borrowing| &borrowing.change.object)
+    }
+
     /// The index to record as the intent. Of two entries for one object, the later counts.
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
         let removed = self.removals.iter().filter_map(|removal| removal.entry.as_ref());

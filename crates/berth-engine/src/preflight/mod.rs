@@ -6,7 +6,7 @@ mod rights;
 
 use std::collections::HashSet;
 
-use berth_manifest::{Diagnostic, ObjectId, kinds};
+use berth_manifest::{Diagnostic, FieldPath, ObjectId, kinds};
 use berth_policy::{Answers, Change, Deploy, Query, Severity, Subject, Tried, Verdict};
 use berth_project::Project;
 use berth_refs::STAND_IN;
@@ -109,9 +109,10 @@ impl<'a> Preflight<'a> {
         plan.notes.extend(constraints.unverified.iter().map(|what| format!("unverified: {what}")));
         problems.extend(denied);
         let prerequisites = report.prerequisites.iter().filter_map(|id| self.app.position(id));
-        plan.prerequisites = prerequisites
-            .filter(|at| self.app.graph.inputs(*at).next().is_none() || self.app.objects[*at].referrer.is_none())
-            .collect();
+        let can_go_first = |desired: &Desired| {
+            desired.values.unknown.is_empty() && desired.referrer.as_ref().is_none_or(|own| own.inputs.is_empty())
+        };
+        plan.prerequisites = prerequisites.filter(|at| can_go_first(&self.app.objects[*at])).collect();
         for mut verdict in report.verdicts {
             if let Some(position) = self.app.position(&verdict.object) {
                 allow_for_stand_ins(&mut verdict, &self.app.objects[position].values);
@@ -166,7 +167,11 @@ impl<'a> Preflight<'a> {
 
 /// What a rule says of a stand-in tells nothing of the value that will be sent.
 pub(crate) fn allow_for_stand_ins(verdict: &mut Verdict, values: &Values) {
-    if values.is_unknown(&verdict.field) || !values.unknown.is_empty() && verdict.diagnostic.message.contains(STAND_IN)
+    let message = &verdict.diagnostic.message;
+    // The place of a field that was left out is its parent's.
+    let is_missed = |field: &FieldPath| matches!(field.split_last(), Some((parent, berth_manifest::Step::Key(key))) if parent == verdict.field && message.contains(key));
+    if values.is_unknown(&verdict.field)
+        || values.unknown.iter().any(|field| is_missed(field) || message.contains(STAND_IN))
     {
         verdict.severity = Severity::Unverified;
         verdict.diagnostic = Diagnostic::new("it depends on a value that is known only after the apply");

@@ -67,7 +67,8 @@ pub(crate) fn stand_in(object: &mut Object, mappings: &Mappings) -> Result<Value
         return Ok(Values::default());
     }
     let binding =
-        Referrer { template: object.clone(), references, inputs: Vec::new() }.bind(&Nowhere, mappings, &|_| false);
+        Referrer { template: object.clone(), references, inputs: Vec::new() }
+            .bind(None, &Nowhere, mappings, &|_| false);
     *object = binding.object;
     Ok(binding.values)
 }

@@ -7,17 +7,21 @@ mod apart;
 mod settle;
 mod sights;
 
+use std::collections::HashSet;
+
 pub use apart::{Question, Resolution, preview, resolve};
 pub(crate) use apart::{bind_now, check_not_in_app, stand_in};
-use berth_manifest::{Diagnostic, Digest, FieldPath, Object, Redactor, Step, ValueExt, kinds};
+use berth_manifest::{Diagnostic, Digest, FieldPath, MIN_MASKED_BYTES, Object, Redactor, Step, ValueExt, kinds};
 use berth_project::Project;
 use berth_refs::cloud::Mappings;
-use berth_refs::{Bound, Fault, References, Target, World};
-use serde_json::Value;
+use berth_refs::{Bound, Fault, Link, References, Target, World};
+use berth_state::ReleaseId;
+use serde_json::{Value, json};
 pub(crate) use settle::settle;
 pub(crate) use sights::{Manner, Sights};
 
 use crate::Error;
+use crate::app::finish;
 
 /// What a plan shows for a value that does not exist yet.
 pub(crate) const UNKNOWN: &str = "(known after apply)";
@@ -27,8 +31,8 @@ pub(crate) struct Referrer {
     /// With its references as they are written.
     pub(crate) template: Object,
     pub(crate) references: References,
-    /// The app's objects that it waits for, each with the place of the reference.
-    pub(crate) inputs: Vec<(usize, FieldPath)>,
+    /// The app's objects that it waits for.
+    pub(crate) inputs: Vec<(usize, Link)>,
 }
 
 /// What binding has made of an object.
@@ -50,8 +54,9 @@ impl Values {
 }
 
 pub(crate) struct Binding {
-    /// Still to be normalized.
     pub(crate) object: Object,
+    /// What is wrong with the object as it now is.
+    pub(crate) problems: Vec<Diagnostic>,
     pub(crate) values: Values,
     pub(crate) faults: Vec<Fault>,
     pub(crate) secrets: Secrets,
@@ -61,18 +66,22 @@ pub(crate) struct Binding {
 #[derive(Default)]
 pub(crate) struct Secrets {
     parts: Vec<Value>,
-    wholes: std::collections::HashSet<String>,
+    wholes: HashSet<String>,
+    /// The `data` of Secrets.
+    data: Vec<Value>,
 }
 
 impl Secrets {
     pub(crate) fn extend(&mut self, other: Self) {
         self.parts.extend(other.parts);
         self.wholes.extend(other.wholes);
+        self.data.extend(other.data);
     }
 
     pub(crate) fn teach(self, redactor: &Redactor) {
         redactor.learn_value(&self.parts.into());
         redactor.learn_wholes(self.wholes);
+        self.data.iter().for_each(|secret| redactor.learn(secret));
     }
 
     pub(crate) fn includes(&self, value: &Value) -> bool {
@@ -81,16 +90,20 @@ impl Secrets {
 }
 
 impl Referrer {
-    pub(crate) fn bind(&self, world: &dyn World, mappings: &Mappings, is_secret: &dyn Fn(&Value) -> bool) -> Binding {
+    /// Gives what is sent for `release`, or without one only fills in the values.
+    pub(crate) fn bind(
+        &self,
+        release: Option<&ReleaseId>,
+        world: &dyn World,
+        mappings: &Mappings,
+        is_secret: &dyn Fn(&Value) -> bool,
+    ) -> Binding {
         let mut object = self.template.clone();
         let Bound { body, fields, faults, secrets: mut parts, masked } =
             self.references.bind(object.body_mut().take(), world, mappings, is_secret);
         let is_of_secret = object.id().is(kinds::SECRET);
         let mut values = Values { masked: masked.iter().map(Digest::of).collect(), ..Values::default() };
         for (field, is_known) in fields {
-            parts.extend(
-                (is_known && is_of_secret && field.first_key() == "stringData").then(|| field.get(&body).clone()),
-            );
             let sent = match field.first_key() {
                 "stringData" if is_of_secret => {
                     [Step::Key("data".into())].iter().chain(&field.steps()[1..]).cloned().collect()
@@ -100,7 +113,22 @@ impl Referrer {
             if is_known { values.known.push(sent) } else { values.unknown.push(sent) }
         }
         *object.body_mut() = body;
-        Binding { object, values, faults, secrets: Secrets { parts, wholes: masked.into_iter().collect() } }
+        let mut problems = Vec::new();
+        release.into_iter().for_each(|release| finish(&mut object, release, &mut problems));
+        // A secret that is too short to be looked for hides the whole text that it is in.
+        if parts.iter().flat_map(Value::leaves).any(|part| part.len() < MIN_MASKED_BYTES) {
+            parts.extend(masked.iter().map(|whole| whole.as_str().into()));
+        }
+        let own = object.body()["data"]
+            .entries()
+            .filter(|(key, _)| is_of_secret && !values.is_unknown(&FieldPath::of(&["data", key])));
+        let data = json!({"data": own.map(|(key, value)| (key.clone(), value.clone())).collect::<Value>()});
+        let secrets = Secrets {
+            parts,
+            wholes: masked.into_iter().collect(),
+            data: is_of_secret.then_some(data).into_iter().collect(),
+        };
+        Binding { object, problems, values, faults, secrets }
     }
 
     /// Whether the user says that something which this deploy starts will create the target.

@@ -4,12 +4,12 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use berth_manifest::{Diagnostic, ObjectId, kinds};
-use berth_refs::{Cause, Fault, Found, Need, Sight, Target, World};
+use berth_refs::{Cause, Fault, Found, Link, Need, Sight, Target, World};
 use berth_state::Entry;
 
 use super::sights::found;
 use super::{Manner, Referrer, Secrets, Sights};
-use crate::app::{App, Desired, finish};
+use crate::app::{App, Desired};
 use crate::plan::Standing;
 use crate::{Engine, Error};
 
@@ -49,7 +49,7 @@ impl World for Outlook<'_> {
         let live = match live {
             Sight::Ready(_) if *self.stays[position].get_or_init(|| self.standing.stays(desired)) => return live,
             Sight::Ready(live) | Sight::Unready(live, _) => Some(live),
-            Sight::Unseen | Sight::Unusable(_) => return live,
+            Sight::Unseen | Sight::Unusable(_) | Sight::Hidden(_) => return live,
             Sight::Coming { .. } | Sight::Absent => None,
         };
         Sight::Coming { manifest: self.manifests[position].get_or_init(|| manifest_of(desired)).clone(), live }
@@ -94,9 +94,10 @@ fn bind_all(engine: &Engine, app: &mut App, sights: &Sights, standing: &Standing
         let mut own_faults = Vec::new();
         if referrer.references.sets_fields() {
             let world = Outlook { app, sights, standing, stays: &stays, manifests: &manifests };
-            let mut binding =
-                referrer.bind(&world, &app.mappings, &|value| secrets.includes(value) || engine.redactor.knows(value));
-            finish(&mut binding.object, engine.store.release(), &mut problems);
+            let binding = referrer.bind(Some(engine.store.release()), &world, &app.mappings, &|value| {
+                secrets.includes(value) || engine.redactor.knows(value)
+            });
+            problems.extend(binding.problems);
             secrets.extend(binding.secrets);
             own_faults = binding.faults;
             (app.objects[position].object, app.objects[position].values) = (binding.object, binding.values);
@@ -111,7 +112,7 @@ fn bind_all(engine: &Engine, app: &mut App, sights: &Sights, standing: &Standing
         }
         if engine.options.preflight && referrer.references.has_dependencies() && !standing.stays(desired) {
             own_faults.extend(referrer.references.check_dependencies(&world));
-            app.objects[position].values.unverified = unverified(app, &referrer);
+            app.objects[position].values.unverified = unverified(app, &referrer, sights);
         }
         own_faults.retain(|fault| !can_wait(app, &referrer, fault));
         faults.extend(own_faults.into_iter().map(|fault| (position, with_hint(fault))));
@@ -132,18 +133,27 @@ fn can_wait(app: &App, referrer: &Referrer, fault: &Fault) -> bool {
 }
 
 fn with_hint(mut fault: Fault) -> Fault {
-    if let Some(name) = fault.cause.awaited().and_then(Target::name).filter(|_| fault.problem.hint.is_none()) {
+    if let Some(name) =
+        fault.cause.awaited().and_then(Target::name).filter(|_| fault.problem.message.contains(" is not "))
+    {
         let annotation = format!("{}: {}/{}", berth_policy::PROVIDED, name.kind, name.name);
         fault.problem.hint = Some(format!("if a controller is to provide it, annotate this object with {annotation}"));
     }
     fault
 }
 
-fn unverified(app: &App, referrer: &Referrer) -> Vec<String> {
-    let is_lost = |target: &Target| target.name().is_none_or(|name| app.guess(name).is_none());
-    let lost = referrer.references.links().filter(|link| link.need == Need::Guess && is_lost(&link.target));
-    let field = |source: berth_manifest::FieldPath| source.split_last().map(|(field, _)| field);
-    lost.filter_map(|link| field(link.source))
-        .map(|field| format!("without --mappings, the kind that `{field}` names is not known"))
-        .collect()
+fn unverified(app: &App, referrer: &Referrer, sights: &Sights) -> Vec<String> {
+    let reason = |link: Link| {
+        let (field, _) = link.source.split_last()?;
+        match link.need {
+            Need::Guess if app.guess(link.target.name()?).is_none() => {
+                Some(format!("without --mappings, the kind that `{field}` names is not known"))
+            }
+            Need::Existence(_) if matches!(sights.look(&link.target), Sight::Hidden(_)) => {
+                Some(format!("you may not read what `{field}` names"))
+            }
+            _ => None,
+        }
+    };
+    referrer.references.links().filter_map(reason).collect()
 }

@@ -65,7 +65,7 @@ impl Sights {
             .iter()
             .filter_map(Target::name)
             .into_group_map_by(|name| (own_resource(name), &name.kind, &name.group));
-        let objects = kinds.into_iter().map(|((own, ..), names)| self.read_kind(cluster, own, names, manner));
+        let objects = kinds.into_iter().map(|((own, ..), names)| self.read_kind(cluster, app, own, names, manner));
         let states =
             missed.iter().filter_map(|target| if let Target::State(state) = target { Some(state) } else { None });
         try_join!(try_join_all(objects), try_join_all(states.map(|state| self.read_state(cluster, state))))?;
@@ -80,16 +80,20 @@ impl Sights {
     async fn read_kind(
         &self,
         cluster: &Cluster,
+        app: &App,
         own: Option<&Resource>,
         names: Vec<&Name>,
         manner: Manner<'_>,
     ) -> Result<(), Error> {
         let Some(first) = names.first() else { return Ok(()) };
-        let resources = match (own, first.group.as_deref()) {
+        let mut resources = match (own, first.group.as_deref()) {
             (Some(resource), _) => vec![resource.clone()],
             (None, Some(group)) => cluster.find_kinds(&[group], |kind| first.has_kind(kind)).await?,
             (None, None) => cluster.find_kinds(&COMMON_GROUPS, |kind| first.has_kind(kind)).await?,
         };
+        if resources.is_empty() {
+            resources.extend(app.defined_kind(first));
+        }
         let [resource] = &resources[..] else {
             let groups = resources.iter().map(|resource| &resource.group).join(" and ");
             let sight = match resources.is_empty() {
@@ -109,7 +113,9 @@ impl Sights {
                 _ => search.by_name(namespace, wanted).await,
             };
             let (found, otherwise) = match found {
-                Err(error) if error.is_forbidden() => (Vec::new(), Sight::Unusable(format!("cannot be read: {error}"))),
+                Err(error) if error.is_forbidden() => (Vec::new(), Sight::Hidden(error.to_string())),
+                // Its CRD is yet to be written.
+                Err(error) if error.is_not_found() => (Vec::new(), Sight::Absent),
                 found => (found?, Sight::Absent),
             };
             let by_name: HashMap<_, _> = found
@@ -158,6 +164,8 @@ pub(super) fn sight_of(resource: &Resource, mut body: Value) -> Sight {
     let found = found((&resource.group, &resource.kind), body);
     match readiness {
         Readiness::Ready | Readiness::Silent => Sight::Ready(found),
+        // A claim may be waiting for the very pod that refers to it.
+        Readiness::Pending(_) if &*resource.kind == kinds::CLAIM.1 => Sight::Ready(found),
         Readiness::Pending(reason) | Readiness::Failed(reason) => Sight::Unready(found, reason),
     }
 }

@@ -60,11 +60,10 @@ impl Run<'_> {
                         Diagnostic::new(format!("the hook failed in container {container} of pod {name}: {reason}"))
                             .at(hook.place.clone())
                     };
-                    let execution = self.cluster.exec(resource.at(namespace, name), container, &hook.command).await;
+                    let execution =
+                        self.cluster.exec(resource.at(namespace, name), container, &hook.command, &[]).await;
                     let execution = execution.map_err(|error| self.failure(fail(error.to_string())))?;
-                    // The kubelet's message can quote the command.
                     if let Some(reason) = execution.failure {
-                        let reason = reason.rsplit_once("], ").map_or(reason.as_str(), |(_, exit)| exit).to_owned();
                         return Err(self.failure(fail(reason).note(execution.output.trim_end())));
                     }
                     self.engine.emit_output(&format!("{name} {container}"), &execution.output);

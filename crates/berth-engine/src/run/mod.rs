@@ -100,6 +100,7 @@ struct Run<'a> {
     waiter: Waiter<'a>,
     /// By object: whether its readiness is waited for.
     is_awaited: Vec<bool>,
+    binds_late: Vec<bool>,
     /// By part: how many of those are not ready yet.
     unready: watch::Sender<Vec<usize>>,
     /// By object: the UID and generation to wait for.
@@ -115,8 +116,10 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(engine: &'a Engine, project: &'a Project, app: &'a App, plan: &'a Plan, cluster: &Cluster) -> Self {
-        let is_awaited =
-            (0..app.objects.len()).map(|position| walk::is_awaited(engine, app, plan, position)).collect_vec();
+        let binds_late = references::binds_late(app, plan);
+        let is_awaited = (0..app.objects.len())
+            .map(|position| walk::is_awaited(engine, app, plan, &binds_late, position))
+            .collect_vec();
         let awaited =
             app.objects.iter().zip(&is_awaited).filter(|(_, is_awaited)| **is_awaited).map(|(desired, _)| desired);
         let mut unready = vec![0; app.parts.len()];
@@ -138,6 +141,7 @@ impl<'a> Run<'a> {
             late: Default::default(),
             counts: Cell::new(plan.counts),
             is_awaited,
+            binds_late,
         }
     }
 

@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use berth_manifest::{Diagnostic, Digest};
-use berth_refs::{Cause, Fault, Need, Target};
+use berth_refs::{Cause, Fault, Link, Need, Target};
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
 use super::Run;
-use crate::app::{Desired, finish};
+use crate::app::{App, Desired};
 use crate::references::{self, Binding, Manner, Referrer, Sights};
-use crate::{Error, preflight};
+use crate::{Action, Error, Plan, preflight};
 
 #[derive(Default)]
 pub(super) struct Late {
@@ -31,40 +31,47 @@ impl Late {
     }
 }
 
-impl Run<'_> {
-    /// A value that the plan took from a manifest is read again too, since the server may have changed it.
-    pub(super) fn binds_late(&self, position: usize) -> bool {
-        let desired = &self.app.objects[position];
-        desired.referrer.as_ref().is_some_and(|referrer| {
-            let has_new_input = referrer.inputs.iter().any(|(input, _)| self.plan.steps[*input].writes());
-            let awaits_outsider =
-                referrer.references.links().any(|link| link.need == Need::Readiness && referrer.expects(&link.target));
-            !desired.values.unknown.is_empty()
-                || has_new_input && referrer.references.sets_fields()
-                || awaits_outsider && self.plan.steps[position].writes()
-        })
+/// By object: whether it is bound again before its turn.
+///
+/// A value that the plan took from a manifest is read again too, since the server may have changed it.
+pub(super) fn binds_late(app: &App, plan: &Plan) -> Vec<bool> {
+    let mut is_late = vec![false; app.objects.len()];
+    if app.objects.iter().all(|desired| desired.referrer.is_none()) {
+        return is_late;
     }
+    for position in app.graph.order() {
+        let (desired, writes) = (&app.objects[position], plan.steps[position].writes());
+        let Some(referrer) = &desired.referrer else { continue };
+        let may_change = |(input, link): &(usize, Link)| {
+            link.need == Need::Value && (writes || is_late[*input] || plan.steps[*input].writes())
+        };
+        let is_outsider = |link: Link| link.need == Need::Readiness && referrer.expects(&link.target);
+        is_late[position] = referrer.inputs.iter().any(may_change)
+            || writes && (!desired.values.unknown.is_empty() || referrer.references.links().any(is_outsider));
+    }
+    is_late
+}
 
+impl Run<'_> {
     /// Says whether the object is to be written.
     pub(super) async fn bind(&self, position: usize) -> Result<bool, Error> {
         let (planned, step) = (&self.app.objects[position], &self.plan.steps[position]);
         let Some(referrer) = &planned.referrer else { return Ok(step.writes()) };
-        let (Binding { mut object, values, .. }, mut problems) = (self.read_values(referrer).await?, Vec::new());
-        finish(&mut object, &self.plan.release, &mut problems);
+        let Binding { object, values, problems, .. } = self.read_values(referrer).await?;
         if !problems.is_empty() {
             return Err(Error::Failed(problems));
         }
         let desired = Rc::new(Desired { object, values, ..planned.clone() });
         let digest = desired.digest(step.is_autoscaled);
         self.late.bound.borrow_mut().insert(position, (desired.clone(), digest));
-        if digest == step.digest {
+        if digest == step.digest && planned.values.unknown.is_empty() {
             return Ok(step.writes());
         }
         if let Some(intact) = step.intact.as_ref().filter(|intact| intact.sent == Some(digest)) {
             self.update_entry(desired.id(), |entry| {
                 (entry.sent, entry.fields, entry.ready) = (intact.sent, intact.fields, intact.ready)
             });
-            self.recount(step.change.action, crate::Action::Unchanged);
+            self.recount(step.change.action, Action::Unchanged);
             return Ok(false);
         }
         preflight::hold_to_policy(self.engine, self.project, &desired).await.map(|()| true)
@@ -73,7 +80,8 @@ impl Run<'_> {
     async fn read_values(&self, referrer: &Referrer) -> Result<Binding, Error> {
         let (sights, redactor, mut versions) = (&self.late.sights, &self.engine.redactor, HashMap::new());
         loop {
-            let mut binding = referrer.bind(sights, &self.app.mappings, &|value| redactor.knows(value));
+            let mut binding = referrer
+                .bind(Some(&self.plan.release), sights, &self.app.mappings, &|value| redactor.knows_whole(value));
             std::mem::take(&mut binding.secrets).teach(redactor);
             let is_waived = |fault: &Fault| fault.cause.awaited().is_some_and(|target| !referrer.expects(target));
             binding
@@ -112,6 +120,7 @@ impl Run<'_> {
         let user = (referrer.template.id(), reason, fault.problem.place.as_deref().cloned());
         let version = self.waiter.changed(&resource, &id, versions.get(target).map(String::as_str), user).await?;
         versions.insert(target.clone(), version);
+        let _turn = self.late.reading.lock().await;
         self.late.sights.forget(target);
         Ok(())
     }
@@ -123,7 +132,7 @@ impl Run<'_> {
         let (id, mut problems) = (|position: &usize| self.app.objects[*position].id(), Vec::new());
         for position in self.app.graph.order().into_iter().filter(|position| self.plan.steps[*position].writes()) {
             let Some(referrer) = &self.app.objects[position].referrer else { continue };
-            for (input, source) in referrer.inputs.iter().unique_by(|(input, _)| input) {
+            for (input, link) in referrer.inputs.iter().unique_by(|(input, _)| input) {
                 let Some(chain) = chains.get(input) else { continue };
                 let role = if chain.len() == 1 { "reference" } else { "transitive dependency" };
                 let mut problem = Diagnostic::new(format!(
@@ -135,7 +144,7 @@ impl Run<'_> {
                 problem.notes.extend(
                     (chain.len() > 2).then(|| format!("the chain is {}", chain.iter().rev().map(id).join(" → "))),
                 );
-                problems.push(problem.at(referrer.references.place(source)));
+                problems.push(problem.at(referrer.references.place(&link.source)));
                 chains.entry(position).or_insert(chain);
             }
         }

@@ -42,7 +42,7 @@ impl Run<'_> {
                 };
                 let (task, work) = match (node, self.app.graph.hooks_at(node)) {
                     (Node::Applied(position), _) if self.plan.prerequisites.contains(&position) => (Task::Other, None),
-                    (Node::Applied(position), _) if !is_bound && self.binds_late(position) => {
+                    (Node::Applied(position), _) if !is_bound && self.binds_late[position] => {
                         tasks.push(self.bind(position).map(move |writes| (node, Task::Other, writes)).boxed_local());
                         continue;
                     }
@@ -107,16 +107,17 @@ impl Run<'_> {
 }
 
 /// An unchanged object that a deploy has seen ready is not looked at again, so waiting too costs only the change.
-pub(super) fn is_awaited(engine: &Engine, app: &App, plan: &Plan, position: usize) -> bool {
+pub(super) fn is_awaited(engine: &Engine, app: &App, plan: &Plan, binds_late: &[bool], position: usize) -> bool {
     let (desired, step) = (&app.objects[position], &plan.steps[position]);
     if !readiness::applies_to(desired.id().group_kind(), Some(desired.body())) {
         return false;
     }
     let is_crd = desired.id().is(kinds::CRD);
     // A CRD whose kind is served has been established.
-    let needs_it =
-        |gated: usize| plan.steps[gated].writes() && !(is_crd && !step.writes() && app.objects[gated].is_served);
+    let needs_it = |gated: usize| {
+        (plan.steps[gated].writes() || binds_late[gated]) && !(is_crd && !step.writes() && app.objects[gated].is_served)
+    };
     let hooks_need_it = is_crd && step.writes() && !app.parts[desired.part].hooks.is_empty();
-    let is_wanted = app.waits_for(engine, desired) && !step.entry.ready;
+    let is_wanted = app.waits_for(engine, desired) && (!step.entry.ready || binds_late[position]);
     is_wanted || hooks_need_it || app.graph.gated_by(position).any(needs_it)
 }

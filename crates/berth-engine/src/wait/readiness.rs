@@ -70,10 +70,11 @@ pub(crate) fn judge(resource: &Resource, object: &Value) -> Readiness {
 
 /// Whether being ready means that the object's status is complete.
 pub(crate) fn is_conclusive(group_kind: GroupKind<'_>, object: &Value) -> bool {
-    built_in_rule(group_kind).is_some()
+    built_in_rule(group_kind).is_some() && group_kind != kinds::CLAIM
         || object["metadata"]["annotations"][READY_WHEN].is_string()
         || READY_CONDITIONS.iter().any(|kind| !condition(object, kind).is_null())
         || matches!(group_kind, kinds::CONFIG_MAP | kinds::SECRET)
+            && object["type"] != "kubernetes.io/service-account-token"
 }
 
 fn unobserved() -> Readiness {

@@ -1,7 +1,7 @@
 //! Replaces images by name.
 
 mod default_repo;
-mod digest;
+mod registry;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -12,8 +12,9 @@ use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
+pub use self::registry::image_config;
 use crate::selector::Selector;
-use crate::{Problems, gather, sources};
+use crate::{Problems, Project, gather, sources};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum DigestSource {
@@ -54,6 +55,8 @@ struct Wanted {
     reference: Option<String>,
     /// Whether it is normal for no manifest to use it, as with an artifact that others are built from.
     may_be_unused: bool,
+    /// By a flag, which a build does not override.
+    is_given: bool,
 }
 
 fn parse(reference: &str) -> Result<Image<'_>, Diagnostic> {
@@ -64,7 +67,7 @@ impl Overrides {
     fn entry(&mut self, name: &str) -> &mut Wanted {
         let name = Image::parse(name).map_or(name, |image| image.name).to_lowercase();
         let position = self.wanted.iter().position(|wanted| wanted.name == name).unwrap_or_else(|| {
-            self.wanted.push(Wanted { name, reference: None, may_be_unused: false });
+            self.wanted.push(Wanted { name, reference: None, may_be_unused: false, is_given: false });
             self.wanted.len() - 1
         });
         &mut self.wanted[position]
@@ -79,10 +82,28 @@ impl Overrides {
         Ok(())
     }
 
+    fn give(&mut self, name: &str, reference: &str) -> Result<(), Diagnostic> {
+        self.entry(name).is_given = true;
+        self.set(name, reference)
+    }
+
+    fn in_repository(&self, reference: &str) -> Result<String, Diagnostic> {
+        Ok(match &self.default_repo {
+            Some(repo) => default_repo::apply(parse(reference)?, repo.trim_end_matches('/'), self.multi_level_repo),
+            None => reference.to_owned(),
+        })
+    }
+
+    fn find(&self, name: &str) -> Option<&Wanted> {
+        self.wanted
+            .iter()
+            .find(|wanted| wanted.name.eq_ignore_ascii_case(Image::parse(name).map_or(name, |image| image.name)))
+    }
+
     pub(crate) fn apply(&mut self, flags: &ImageFlags) -> Result<(), Problems> {
         let set = |given: &String| {
             let (name, reference) = given.split_once('=').unwrap_or((given, given));
-            Ok(self.set(name, reference)?)
+            Ok(self.give(name, reference)?)
         };
         gather(flags.references.iter().map(set))?;
         if let Some(file) = &flags.build_artifacts {
@@ -93,7 +114,7 @@ impl Overrides {
         }
         for (wanted, tag) in self.wanted.iter_mut().zip(flags.tag.iter().cycle()) {
             let tagged = format!("{}:{tag}", parse(wanted.reference.as_ref().unwrap_or(&wanted.name))?.name);
-            wanted.reference = Some(parse(&tagged)?.to_string());
+            (wanted.reference, wanted.is_given) = (Some(parse(&tagged)?.to_string()), true);
         }
         self.default_repo = flags.default_repo.clone().or(self.default_repo.take()).filter(|repo| !repo.is_empty());
         self.digest_source = flags.digest_source;
@@ -110,7 +131,7 @@ impl Overrides {
             Diagnostic::new(format!("{} is not a list of builds", source.name()))
                 .hint(r#"expected {"builds": [{"imageName": "app", "tag": "REF"}]}"#)
         })?;
-        pairs.into_iter().try_for_each(|(name, reference)| self.set(name, reference))
+        pairs.into_iter().try_for_each(|(name, reference)| self.give(name, reference))
     }
 
     /// An image that has no tag or no digest is a problem only once something uses it.
@@ -120,20 +141,42 @@ impl Overrides {
             let as_written = (self.digest_source == DigestSource::None).then_some(&wanted.name);
             let Some(reference) = wanted.reference.as_ref().or(as_written) else {
                 let hint = format!(
-                    "Berth builds no images; pass --images {0}=REF, --build-artifacts FILE or --tag TAG",
+                    "only `berth dev` builds images; pass --images {0}=REF, --build-artifacts FILE or --tag TAG",
                     wanted.name
                 );
                 return Err(Diagnostic::new(format!("the artifact `{}` has no tag", wanted.name)).hint(hint));
             };
-            let reference = match &self.default_repo {
-                Some(repo) => default_repo::apply(parse(reference)?, repo.trim_end_matches('/'), self.multi_level_repo),
-                None => reference.clone(),
-            };
-            if self.digest_source == DigestSource::Remote { digest::pin(&reference).await } else { Ok(reference) }
+            let reference = self.in_repository(reference)?;
+            if self.digest_source == DigestSource::Remote { registry::pin(&reference).await } else { Ok(reference) }
         };
         let references = join_all(self.wanted.iter().map(resolve)).await;
         let all = self.wanted.iter().cloned().zip(references).collect();
         Images { all, digest_source: self.digest_source, used: Mutex::default() }
+    }
+}
+
+impl Project {
+    /// Whether a flag has said which image to use.
+    pub fn is_image_given(&self, name: &str) -> bool {
+        self.images.find(name).is_some_and(|wanted| wanted.is_given)
+    }
+
+    /// What the image of this name becomes, with another tag if there is one.
+    pub fn image(&self, name: &str, tag: Option<&str>) -> Result<String, Diagnostic> {
+        let own = self.images.find(name).and_then(|wanted| wanted.reference.as_deref());
+        match tag {
+            Some(tag) => self.images.in_repository(&format!("{}:{tag}", parse(own.unwrap_or(name))?.name)),
+            None => own.map_or(Ok(name.to_owned()), |own| self.images.in_repository(own)),
+        }
+    }
+
+    pub fn set_image(&mut self, name: &str, reference: &str) -> Result<(), Diagnostic> {
+        self.images.set(name, reference)
+    }
+
+    /// Those of all the images that it replaces.
+    pub fn image_names(&self) -> impl Iterator<Item = &str> {
+        self.images.wanted.iter().filter(|wanted| wanted.reference.is_some()).map(|wanted| wanted.name.as_str())
     }
 }
 
@@ -183,7 +226,8 @@ impl Images {
             .iter()
             .flat_map(|(fields, object)| fields.iter().filter_map(|field| field.get(object.body()).as_str()));
         let decide = async |image: &str| {
-            let pinned = if pins_all && Image::parse(image).is_some() { Some(digest::pin(image).await) } else { None };
+            let pinned =
+                if pins_all && Image::parse(image).is_some() { Some(registry::pin(image).await) } else { None };
             Some((image.to_owned(), pinned.or_else(|| self.replacement(image))?))
         };
         let replacements: std::collections::HashMap<_, _> =

@@ -40,6 +40,10 @@ impl<'a> Collector<'a> {
         Self { circumstances, root_folder, configs: Vec::new(), profile_names: HashSet::new(), visited: Vec::new() }
     }
 
+    pub(super) fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.visited.iter().map(|((file, _), ..)| file.clone())
+    }
+
     /// Collects the file's configs, or only those in `wanted`, and gives their names.
     pub(super) fn visit(
         &mut self,

@@ -1,6 +1,7 @@
 //! Reads `skaffold.yaml`.
 
 mod configs;
+mod dev;
 mod module;
 mod profiles;
 mod schema;
@@ -17,7 +18,7 @@ pub(crate) use template::Templates;
 use self::configs::{Collector, Config};
 use self::profiles::Circumstances;
 use crate::project::DefaultNamespace;
-use crate::{Module, Problems, Project, Request, config, gather};
+use crate::{Command, Module, Problems, Project, Request, config, gather};
 
 pub(crate) fn read(file: &Path, request: &Request) -> Result<Project, Problems> {
     let folder = root_folder(file, request);
@@ -41,6 +42,7 @@ pub(crate) fn read(file: &Path, request: &Request) -> Result<Project, Problems> 
     let circumstances = Circumstances { command: request.command, context: &current, templates: &templates };
     let mut collector = Collector::new(&circumstances, file);
     collector.visit(file, folder, &[], &asked_profiles)?;
+    let files = collector.files().chain([folder.join("skaffold.env")]).collect();
     let (configs, profile_names) = (collector.configs, collector.profile_names);
     check_known(
         "profile",
@@ -60,13 +62,16 @@ pub(crate) fn read(file: &Path, request: &Request) -> Result<Project, Problems> 
     let context = project.context.clone().unwrap_or(current.clone());
     read_global_config(&mut project, &context)?;
     project.images.default_repo = variable("DEFAULT_REPO").or(project.images.default_repo);
-    let modules =
-        gather(configs.into_iter().map(|config| module::convert(config, &templates, namespace.is_some(), &context)))?;
+    let convert = |config: Config| {
+        let dev = Some(dev::read(&config, &templates, matches!(request.command, Command::Dev | Command::Debug)));
+        module::convert(config, &templates, namespace.is_some(), &context).map(|module| Module { dev, ..module })
+    };
+    let modules = gather(configs.into_iter().map(convert))?;
     // From all modules, so that the release is the same whichever are picked.
     project.namespace = namespace.or_else(|| modules.iter().rev().find_map(named_namespace));
     project.is_partial = modules.iter().any(|module| !selected.contains(&module.name));
     project.modules = modules.into_iter().filter(|module| selected.contains(&module.name)).collect();
-    project.variables = variables;
+    (project.variables, project.files) = (variables, files);
     Ok(project)
 }
 
@@ -95,12 +100,12 @@ fn settings(configs: &[Config], selected: &[String]) -> Result<Project, Problems
     let mut project = Project::default();
     let (chosen, others): (Vec<_>, Vec<_>) = configs.iter().partition(|config| selected.contains(&config.name));
     let artifacts = configs.iter().flat_map(|config| &config.pipeline.build.artifacts);
-    let bases = artifacts.flat_map(|artifact| &artifact.requires).map(|base| &base.image).collect_vec();
+    let bases = artifacts.flat_map(|artifact| &artifact.requires).map(|base| base["image"].text()).collect_vec();
     for config in chosen.iter().chain(&others) {
         for artifact in &config.pipeline.build.artifacts {
             project.images.declare_artifact(
                 &artifact.image,
-                bases.contains(&&artifact.image) || !selected.contains(&config.name),
+                bases.contains(&artifact.image.as_str()) || !selected.contains(&config.name),
             );
         }
     }

@@ -41,6 +41,8 @@ impl Circumstances<'_> {
         let commands: &[&str] = match self.command {
             Command::Deploy => &["deploy", "run"],
             Command::Render => &["render"],
+            Command::Dev => &["dev"],
+            Command::Debug => &["debug"],
             // The release to look at or delete is the one that a deploy would make.
             Command::Manage => &["delete", "deploy", "run"],
         };

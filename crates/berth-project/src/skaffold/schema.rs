@@ -1,4 +1,4 @@
-//! The parts of `skaffold.yaml`, in v2beta and in v3 and later. What only concerns building or testing is not read.
+//! The parts of `skaffold.yaml`, in v2beta and in v3 and later. What only concerns testing is not read.
 
 use std::collections::BTreeMap;
 
@@ -35,8 +35,7 @@ pub(super) struct Pipeline {
     _verify: IgnoredAny,
     #[serde(rename = "customActions")]
     _custom_actions: IgnoredAny,
-    #[serde(rename = "portForward")]
-    _port_forward: IgnoredAny,
+    pub(super) port_forward: Value,
 }
 
 /// The keys of a config that are not its pipeline.
@@ -106,13 +105,16 @@ pub(super) struct Activation {
 #[serde(default)]
 pub(super) struct Build {
     pub(super) artifacts: Vec<Artifact>,
+    pub(super) local: Value,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Artifact {
     pub(super) image: String,
     #[serde(default)]
-    pub(super) requires: Vec<Artifact>,
+    pub(super) requires: Vec<Value>,
+    #[serde(flatten)]
+    pub(super) rest: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -142,8 +144,7 @@ pub(super) struct Deploy {
     pub(super) status_check: Option<bool>,
     pub(super) status_check_deadline_seconds: Option<u32>,
     pub(super) tolerate_failures_until_deadline: bool,
-    #[serde(rename = "logs")]
-    _logs: IgnoredAny,
+    pub(super) logs: Value,
 }
 
 #[derive(Default, Deserialize)]

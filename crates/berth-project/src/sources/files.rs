@@ -39,6 +39,11 @@ pub(super) fn join(folder: &Path, text: &str) -> PathBuf {
     }
 }
 
+/// The path, or of a glob the folder that all its matches are in.
+pub(super) fn base(path: &Path) -> &Path {
+    path.ancestors().find(|own| own.exists() || !own.to_string_lossy().contains(GLOB_CHARACTERS)).unwrap_or(path)
+}
+
 fn expand_one(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     match path.to_str().filter(|text| text.contains(GLOB_CHARACTERS) && !path.exists()) {
         Some(pattern) => expand_glob(pattern),
@@ -81,7 +86,7 @@ fn walk(root: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     Ok(files)
 }
 
-pub(super) fn is_manifest(path: &Path) -> bool {
+pub(crate) fn is_manifest(path: &Path) -> bool {
     let is_project = PROJECT_FILES.iter().any(|name| path.ends_with(name));
     !is_project
         && path

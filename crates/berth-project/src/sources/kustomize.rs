@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use berth_manifest::{Diagnostic, Source, ValueExt, yaml};
+use itertools::Itertools;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
@@ -56,19 +57,28 @@ impl Kustomization {
         Ok(built)
     }
 
+    /// What it reads, or where that cannot be known, the folders in which that is likely to be.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let mut inputs = Inputs::default();
+        let is_complete = inputs.add_folder(Path::new(&self.target)).is_some();
+        inputs.files.into_iter().chain(inputs.seen.into_iter().filter(|_| !is_complete)).sorted().collect()
+    }
+
     /// The hash of the program and of all that it will read, if that can be known.
     fn hash_inputs(&self, program: &Path) -> Option<[u8; 32]> {
         let is_plain =
             |argument: &String| argument.starts_with("--load-restrictor") || argument.starts_with("LoadRestrictions");
         let stamp = program.metadata().ok().filter(|_| self.arguments.iter().all(is_plain))?;
-        let mut inputs = Inputs { hash: Sha256::new(), seen: HashSet::new() };
+        let mut inputs = Inputs::default();
         inputs.hash.update(format!("{program:?} {} {:?}", stamp.len(), stamp.modified().ok()?));
         inputs.add_folder(Path::new(&self.target))?;
         Some(inputs.hash.finalize().into())
     }
 }
 
+#[derive(Default)]
 struct Inputs {
+    files: Vec<PathBuf>,
     hash: Sha256,
     seen: HashSet<PathBuf>,
 }
@@ -120,6 +130,7 @@ impl Inputs {
     }
 
     fn add_file(&mut self, path: &Path) -> Option<Vec<u8>> {
+        self.files.push(path.to_owned());
         let content = std::fs::read(path).ok()?;
         self.hash.update(format!("{path:?} {}", content.len()));
         self.hash.update(&content);

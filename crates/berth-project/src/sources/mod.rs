@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use berth_manifest::{Diagnostic, Object, Source as Text, read_edited_objects};
 use berth_refs::{Evaluator, may_have_expressions};
 pub(crate) use bucket::download_one;
+pub(crate) use files::is_manifest;
 use futures::future::join_all;
 pub(crate) use helm::Chart;
 use itertools::Itertools;
@@ -21,7 +22,8 @@ pub(crate) use kustomize::{KUSTOMIZATION_FILES, Kustomization};
 use rayon::prelude::*;
 
 use crate::render::Inputs;
-use crate::{Problems, STDIN, gather};
+use crate::values::Setting;
+use crate::{Input, Problems, STDIN, gather};
 
 pub(crate) enum Source {
     Manifests(Vec<Location>),
@@ -85,6 +87,27 @@ impl Source {
         }
     }
 
+    pub(crate) fn inputs(&self) -> Vec<Input> {
+        let of_chart = |chart: &Chart| {
+            let set = chart
+                .settings
+                .iter()
+                .filter_map(|(_, setting)| if let Setting::File(file) = setting { Some(file.clone()) } else { None });
+            let own = Some(PathBuf::from(&chart.location)).filter(|path| path.exists());
+            paths(&chart.values_files).into_iter().chain(set).chain(own).collect_vec()
+        };
+        let all = match self {
+            Self::Manifests(locations) => {
+                let input = |path: &PathBuf| Input { is_manifests_only: true, ..Input::new(files::base(path)) };
+                return paths(locations).iter().map(input).collect();
+            }
+            Self::Substituted(files) => files.clone(),
+            Self::Kustomization(kustomization) => kustomization.files(),
+            Self::Chart(_) | Self::AppCharts(_) => self.charts().iter().flat_map(of_chart).collect(),
+        };
+        all.iter().map(|path| Input::new(path)).collect()
+    }
+
     pub(crate) async fn render(&self, inputs: &Inputs<'_>) -> Reading {
         match self {
             Self::Manifests(locations) => read_manifests(locations, inputs.expressions.clone()).await,
@@ -105,11 +128,15 @@ impl Source {
     }
 }
 
-async fn read_manifests(locations: &[Location], expressions: Expressions) -> Reading {
-    let paths = locations
+fn paths(locations: &[Location]) -> Vec<PathBuf> {
+    locations
         .iter()
         .filter_map(|location| if let Location::Path(path) = location { Some(path.clone()) } else { None })
-        .collect_vec();
+        .collect()
+}
+
+async fn read_manifests(locations: &[Location], expressions: Expressions) -> Reading {
+    let paths = paths(locations);
     let local = off_thread(move || {
         let mut problems = Problems::new();
         let files = files::expand(&paths, &mut problems);

@@ -31,9 +31,13 @@ fn fill_after(template: &str, lead: &str, value: &dyn Fn(&str, bool) -> Lookup) 
             let choices;
             (choices, rest) = rest[at + 1..].split_once(']').ok_or_else(|| unclosed("]"))?;
             let results = choices.split('|').map(|choice| fill_after(choice, before, value));
-            result = results
-                .reduce(|first, next| first.or_else(|faults| next.map_err(|_| faults)))
-                .unwrap_or(Ok(String::new()));
+            let is_open = |result: &Resolved| {
+                result.as_ref().is_err_and(|faults| faults.iter().any(|fault| fault.cause == Cause::Coming))
+            };
+            let choose = |first: Resolved, next: Resolved| {
+                if first.is_ok() || is_open(&first) || next.is_err() && !is_open(&next) { first } else { next }
+            };
+            result = results.reduce(choose).unwrap_or(Ok(String::new()));
         }
         match result {
             Ok(text) => filled += &text,

@@ -221,9 +221,8 @@ impl<'a> Resolver<'a> {
             Some((Sight::Ready(home) | Sight::Unready(home, _) | Sight::Coming { manifest: home, .. }, _)) => {
                 Ok(allowed.clone().find_map(|own| Some((own.prefix, annotation(&home.body, own.annotation)?))))
             }
-            Some((Sight::Unseen, _)) => Err(Fault::coming().into()),
-            Some((Sight::Unusable(reason), home)) => Err(Fault::invalid(format!("{home} {reason}")).into()),
             Some((Sight::Absent, _)) | None => Ok(None),
+            Some((_, home)) => Err(Visit::of(self.world, &home, "transitive dependency").err().into_iter().collect()),
         }
     }
 

@@ -9,7 +9,7 @@ use humantime::parse_duration;
 
 use super::Connection;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Selection {
     /// A project, a kustomization, a chart, a Marketplace app, or manifest files, folders, globs and URLs; - is standard input
     /// [default: berth.yaml, else skaffold.yaml]
@@ -48,7 +48,7 @@ pub(crate) struct Selection {
     pub(crate) set_env: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Supply {
     /// The repository that a Marketplace app's images are in
     #[arg(long, value_name = "REGISTRY/PATH", help_heading = "Provisioning")]
@@ -61,7 +61,7 @@ pub(crate) struct Supply {
     pub(crate) storage_provisioner: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Input {
     #[command(flatten)]
     pub(crate) selection: Selection,
@@ -152,6 +152,12 @@ pub(crate) struct Running {
     /// Do not ask for confirmation
     #[arg(short, long)]
     pub(crate) yes: bool,
+    #[command(flatten)]
+    pub(crate) waiting: Waiting,
+}
+
+#[derive(Args)]
+pub(crate) struct Waiting {
     /// Do not wait for objects to become ready or to go away
     #[arg(long)]
     pub(crate) no_wait: bool,

@@ -1,4 +1,5 @@
 mod connection;
+mod dev;
 mod groups;
 mod marketplace;
 mod policy;
@@ -9,8 +10,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 pub(crate) use self::connection::Connection;
+pub(crate) use self::dev::{Debug, Dev, Logs, Ports};
 use self::groups::duration;
-pub(crate) use self::groups::{DigestSource, Input, Locking, Planning, Release, Running, Selection, Supply};
+pub(crate) use self::groups::{DigestSource, Input, Locking, Planning, Release, Running, Selection, Supply, Waiting};
 pub(crate) use self::marketplace::{Deployer, Expand, Provision, Schema};
 pub(crate) use self::policy::{ApiserverFlags, Check, Format, Manifests, Policy, Serve};
 pub(crate) use self::tfstate::{Place, Tfstate};
@@ -41,6 +43,15 @@ pub(crate) enum Command {
     /// Judge the objects by the admission rules and a policy; needs no cluster
     #[command(after_help = "Example:\n  berth check k8s/ --policy policy.yaml --format sarif --output berth.sarif")]
     Check(Check),
+    /// Deploy, and again after each change, with logs, port forwards and file sync
+    #[command(after_help = "Example:\n  berth dev --port-forward")]
+    Dev(Dev),
+    /// The same, with a debugger in each of the project's own containers
+    #[command(after_help = "Example:\n  berth debug --protocol pydevd")]
+    Debug(Debug),
+    /// Follow the logs of a release's pods
+    #[command(after_help = "Example:\n  berth logs --name shop -n shop --since 10m")]
+    Logs(Logs),
     /// Delete a release's objects, except those that hold data
     #[command(after_help = "Example:\n  berth delete --name shop -n shop")]
     Delete(Delete),
@@ -98,6 +109,14 @@ pub(crate) struct Deploy {
     /// If the deploy fails, go back to the last revision that succeeded
     #[arg(long)]
     pub(crate) rollback_on_failure: bool,
+    /// Follow the pods' logs until Ctrl-C
+    #[arg(long)]
+    pub(crate) tail: bool,
+    #[command(flatten)]
+    pub(crate) ports: Ports,
+    /// Load the local Docker's images into a kind or k3d cluster
+    #[arg(long, conflicts_with = "plan")]
+    pub(crate) load_images: bool,
     #[command(flatten)]
     pub(crate) planning: Planning,
     #[command(flatten)]

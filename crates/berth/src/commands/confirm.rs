@@ -29,6 +29,9 @@ impl Consent {
 
     pub(super) async fn to(&self, plan: &Plan, printer: &Printer) -> bool {
         let Self::Ask(terminal) = self else { return true };
+        if plan.counts.writes() == 0 {
+            return true;
+        }
         let Ok(terminal) = terminal.try_clone() else { return false };
         printer.prompt(&match plan.operation {
             Operation::Deploy => format!("Deploy {} to {}? [y/N] ", plan.release, plan.cluster),

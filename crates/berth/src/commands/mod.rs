@@ -1,5 +1,6 @@
 mod check;
 mod confirm;
+mod dev;
 mod marketplace;
 mod params;
 mod policy;
@@ -25,6 +26,9 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
     match command {
         Command::Deploy(args) => release::deploy(args, printer).await?,
         Command::Plan(args) => return release::plan(args, printer).await,
+        Command::Dev(args) => dev::dev(args, None, printer).await?,
+        Command::Debug(args) => dev::dev(args.dev, Some(args.protocol.into()), printer).await?,
+        Command::Logs(args) => return dev::logs(args, printer).await,
         Command::Render(args) => render::render(args, printer).await?,
         Command::Check(args) => return check::check(args, printer).await,
         Command::Policy(command) => policy::run(command, printer).await?,

@@ -3,15 +3,18 @@
 use std::path::Path;
 use std::time::Instant;
 
-use berth_engine::{Engine, Goal, Options, SavedPlan};
+use berth_dev::{Attachment, Extras};
+use berth_engine::{Engine, Goal, Options, Plan, SavedPlan};
 use berth_manifest::Diagnostic;
 use berth_project::Project;
 use berth_state::{Outcome, ReleaseId, Store};
 use itertools::Itertools;
+use jiff::Timestamp;
+use tokio::sync::Mutex;
 
 use super::confirm::Consent;
 use super::signals::interruption;
-use super::{connect, project};
+use super::{connect, dev, project};
 use crate::args;
 use crate::failure::{Exit, Failure};
 use crate::output::Printer;
@@ -39,12 +42,34 @@ pub(super) async fn deploy(mut args: args::Deploy, printer: &Printer) -> Result<
     if args.release.connection.sandbox {
         printer.note(super::sandbox::CAVEAT);
     }
-    let options =
-        Options { rolls_back_on_failure: args.rollback_on_failure, ..with_running(options, &args.running, &project) };
+    let options = Options {
+        rolls_back_on_failure: args.rollback_on_failure,
+        ..with_waiting(options, &args.running.waiting, &project)
+    };
     let (engine, goal) =
         (engine(args.release, &project, options, printer).await?, saved.as_ref().map_or(Goal::Deploy, Goal::Saved));
-    let summary = engine.run(&project, goal, async |plan| consent.to(plan, printer).await).await?;
-    printer.summary(&summary, started.elapsed());
+    let reporter = dev::reporter(&engine, printer);
+    let extras = Extras { tail: args.tail, since: Some(Timestamp::now()), forwarding: args.ports.forwarding(&[]) };
+    let stays = extras.tail || !extras.forwarding.is_empty();
+    let mut attachment = Mutex::new(Attachment::new(&engine, extras, reporter.clone()));
+    if stays {
+        attachment.get_mut().configure(&project).await?;
+    }
+    if args.load_images {
+        berth_dev::load_given_images(engine.store().cluster(), &project, &reporter).await?;
+    }
+    let confirm = async |plan: &Plan| {
+        let is_confirmed = consent.to(plan, printer).await;
+        if stays && is_confirmed {
+            attachment.lock().await.start(plan);
+        }
+        is_confirmed
+    };
+    printer.summary(&engine.run(&project, goal, confirm).await?, started.elapsed());
+    if stays {
+        attachment.get_mut().forward_services().await?;
+        engine.interrupted().await;
+    }
     Ok(())
 }
 
@@ -94,7 +119,7 @@ pub(super) async fn plan(args: args::Plan, printer: &Printer) -> Result<Exit, Fa
 pub(super) async fn rollback(args: args::Rollback, printer: &Printer) -> Result<(), Failure> {
     let project = project::for_rollback(args.selection, &args.planning, &args.release)?;
     let consent = (!args.dry_run).then(|| Consent::new(args.running.yes, false)).transpose()?;
-    let options = with_running(planning_options(&args.planning), &args.running, &project);
+    let options = with_waiting(planning_options(&args.planning), &args.running.waiting, &project);
     let engine = engine(args.release, &project, options, printer).await?;
     run_or_show(&engine, &project, Goal::Rollback(args.revision), consent, printer).await
 }
@@ -103,7 +128,7 @@ pub(super) async fn delete(args: args::Delete, printer: &Printer) -> Result<(), 
     let project = project::select(args.selection, &args.release)?;
     let consent = (!args.dry_run).then(|| Consent::new(args.running.yes, false)).transpose()?;
     let options =
-        with_running(Options { delete_data: args.delete_data, ..Options::default() }, &args.running, &project);
+        with_waiting(Options { delete_data: args.delete_data, ..Options::default() }, &args.running.waiting, &project);
     run_or_show(&engine(args.release, &project, options, printer).await?, &project, Goal::Delete, consent, printer)
         .await
 }
@@ -163,7 +188,7 @@ fn planning_options(flags: &args::Planning) -> Options {
     Options { adopt, create_namespace, delete_data, preflight: !no_preflight, ..Options::default() }
 }
 
-fn with_running(options: Options, flags: &args::Running, project: &Project) -> Options {
+pub(super) fn with_waiting(options: Options, flags: &args::Waiting, project: &Project) -> Options {
     Options {
         wait: !flags.no_wait,
         hooks: !flags.no_hooks,

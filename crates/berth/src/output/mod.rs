@@ -1,6 +1,7 @@
 //! Everything that Berth prints. Data goes to standard output, and progress and errors to standard error.
 
 mod check;
+mod dev;
 mod diagnostic;
 mod file;
 mod graph;
@@ -9,19 +10,20 @@ mod progress;
 mod report;
 mod style;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use berth_engine::{Action, Checked, Diagram, Event, Plan, ReleaseStatus, Resolution, Summary};
-use berth_manifest::{MASK, ValueExt};
+use berth_manifest::{Diagnostic, MASK, ValueExt};
 use berth_params::Resolved;
 use berth_state::{Head, Holder};
 use berth_tfstate::Output;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use self::diagnostic::Severity;
 use self::progress::Progress;
@@ -32,6 +34,7 @@ use crate::failure::{Exit, Failure};
 pub(crate) struct Printer {
     json: bool,
     state: Arc<Mutex<State>>,
+    unread: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -40,11 +43,13 @@ struct State {
     /// The server repeats a dry run's warnings for the write.
     warned: HashSet<String>,
     stdout_error: Option<io::Error>,
+    /// By container.
+    colours: HashMap<String, anstyle::AnsiColor>,
 }
 
 impl Printer {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json, state: Arc::default() }
+        Self { json, state: Arc::default(), unread: Arc::default() }
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -115,9 +120,17 @@ impl Printer {
 
     /// A reader that has stopped reading is no failure, and must not cut a deploy short.
     fn note_failure(&self, written: io::Result<()>) {
+        if written.is_err() {
+            self.unread.notify_one();
+        }
         if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
             self.state().stdout_error.get_or_insert(error);
         }
+    }
+
+    /// Resolves once standard output takes no more.
+    pub(crate) async fn unread(&self) {
+        self.unread.notified().await;
     }
 
     pub(crate) fn check_stdout(&self) -> Result<(), Failure> {
@@ -243,15 +256,21 @@ impl Printer {
     }
 
     pub(crate) fn failure(&self, failure: &Failure) -> Exit {
+        self.errors(&failure.problems);
         if self.json {
-            self.json_lines(failure.problems.iter().map(|problem| tagged("error", problem)));
             self.json_lines([json!({"event": "failed", "exit": failure.exit.code()})]);
+        }
+        failure.exit
+    }
+
+    fn errors(&self, problems: &[Diagnostic]) {
+        if self.json {
+            self.json_lines(problems.iter().map(|problem| tagged("error", problem)));
         }
         let progress = &mut self.state().progress;
         progress.clear();
-        let rendered = failure.problems.iter().map(|problem| diagnostic::render(Severity::Error, problem));
+        let rendered = problems.iter().map(|problem| diagnostic::render(Severity::Error, problem));
         progress.print(&rendered.collect::<Vec<_>>().join("\n"));
-        failure.exit
     }
 }
 

@@ -39,7 +39,10 @@ impl Progress {
         } else {
             text
         };
-        let write = || _ = std::io::stderr().write_all(text.as_bytes());
+        self.above(|| _ = std::io::stderr().write_all(text.as_bytes()));
+    }
+
+    pub(super) fn above<T>(&self, write: impl FnOnce() -> T) -> T {
         match &self.live {
             Some(live) => live.suspend(write),
             None => write(),
@@ -57,6 +60,7 @@ impl Progress {
     pub(super) fn advance(&mut self, event: &Event<'_>) {
         match *event {
             Event::Started { writes, .. } => {
+                self.clear();
                 self.total = self.bar(writes as u64, "{spinner} {pos}/{len} written, {elapsed} {wide_msg}");
                 self.total.iter().for_each(|total| total.enable_steady_tick(FRAME));
             }

@@ -207,6 +207,9 @@ fn a_reference_field_is_an_edge_and_its_target_must_exist() {
         .ok()
         .says("`spec.oddThingRef` names is not known");
 
+    let mutual = |name, other| resource("PubSubTopic", name, &format!("spec: {{topicRef: {{name: {other}}}}}"));
+    scene.app(&[&mutual("one", "two"), &mutual("two", "one")]).plan("").ok();
+
     let named = object("v1", "ConfigMap", "names", "data:\n  topic: ${{ cloudName('PubSubTopic/t') }}");
     scene.write("berth.yaml", "sources: [{manifests: [app.yaml]}]");
     scene.app(&[

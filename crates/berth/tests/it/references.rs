@@ -195,7 +195,7 @@ fn the_rest_of_an_object_gets_its_preflight() {
 
     let image = web("", "").replace(&format!("\"{IMAGE}\""), r#"'${{ ref("Service/next").spec.clusterIP }}/app:1'"#);
     project(&scene, "policy: {RegistryEnforcer: {registries: [example.test]}}", &[&image, &service("next", "")]);
-    scene.berth("plan").ok().says("known only after the apply");
+    scene.berth("plan").ok().says("image: example.test/busybox:1 → (known after apply)");
     deploy(&scene, "--no-wait").exits(1).says("example.test");
     assert_eq!(scene.get("deployment/web")["spec"]["template"]["spec"]["containers"][0]["image"], IMAGE);
 }
@@ -252,8 +252,9 @@ fn a_secret_stays_masked_through_copies_and_after_it_has_changed() {
         (&data(&scene, "b")["value"], &scene.get("secret/c")["data"]["copy"]),
         (&json!("PIN WVK"), &json!("d3Zr"))
     );
-    project(&scene, "", &[&config_map("a", "value: plain"), &config_map("b", "value: plain")]);
-    deploy(&scene, "").ok().says("(secret) → plain").omits("wvk").omits("WVK");
+    let mixed = secret("d", "own: marked-value, host: '${{ ref(\"Secret/login\").metadata.name }}'");
+    project(&scene, "", &[&config_map("a", "value: plain"), &config_map("b", "value: is marked-value"), &mixed]);
+    deploy(&scene, "").ok().says("(secret) → plain").omits("marked-value").omits("wvk").omits("WVK");
 }
 
 #[test]

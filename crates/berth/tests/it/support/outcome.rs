@@ -38,10 +38,28 @@ impl Running {
     }
 
     #[track_caller]
-    pub(crate) fn until(mut self, text: &str) -> Self {
-        eventually(&format!("it says {text:?}"), || self.has_ended() || self.so_far().all().contains(text));
-        self.so_far().says(text);
+    pub(crate) fn until(self, text: &str) -> Self {
+        self.until_times(1, text)
+    }
+
+    /// Until it has said the text this many times in all.
+    #[track_caller]
+    pub(crate) fn until_times(mut self, times: usize, text: &str) -> Self {
+        eventually(&format!("it says {text:?} {times} times"), || {
+            self.has_ended() || self.so_far().all().matches(text).count() >= times
+        });
+        assert!(
+            self.so_far().all().matches(text).count() >= times,
+            "expected {text:?} {times} times in:\n{}",
+            self.so_far().all()
+        );
         self
+    }
+
+    /// Stops it as Ctrl-C does.
+    pub(crate) fn interrupt(self) -> Outcome {
+        self.signal(Signal::INT);
+        self.finish()
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -62,6 +80,9 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        if std::thread::panicking() && self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            eprintln!("a process was still running, and had said:\n{}", self.so_far().all());
+        }
         _ = self.child.kill();
         _ = self.child.wait();
     }

@@ -60,6 +60,14 @@ impl<'a> Scene<'a> {
         self
     }
 
+    /// A program that takes the place of the real one, and adds its arguments to the file `calls`.
+    pub(crate) fn stand_in(&self, program: &str, body: &str) -> &Self {
+        self.script(
+            &format!(".bin/{program}"),
+            &format!("echo \"{program} $*\" >>{}\n{body}", self.path("calls").display()),
+        )
+    }
+
     /// Empty if the file does not exist.
     pub(crate) fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap_or_default().replace(&self.namespace, "$NS")
@@ -80,6 +88,7 @@ impl<'a> Scene<'a> {
         let mut command = self.cluster.command(program);
         command.args(arguments.replace("$NS", &self.namespace).split_whitespace()).current_dir(&self.folder);
         command.env("BERTH_NAME", "app").env("CHECKPOINT_DISABLE", "1").env("TF_CLI_CONFIG_FILE", "/dev/null");
+        command.env("PATH", format!("{}:{}", self.path(".bin").display(), std::env::var("PATH").unwrap()));
         // Nothing of the user's own may reach a test, and nothing of a test the user.
         for variable in ["HOME", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "DOCKER_CONFIG"] {
             command.env(variable, self.path(".home"));

@@ -1,4 +1,4 @@
-//! Asks a registry which digest a tag has.
+//! Asks a registry about an image.
 
 use std::time::Duration;
 
@@ -15,7 +15,21 @@ pub(super) async fn pin(reference: &str) -> Result<String, Diagnostic> {
         return Ok(reference.to_owned());
     }
     let failure = |reason: String| Diagnostic::new(format!("cannot find the digest of {reference}: {reason}"));
-    let parsed: Reference = reference.parse().map_err(|error| failure(format!("{error}")))?;
+    let (client, parsed, login) = connect(reference).map_err(failure)?;
+    let digest = client.fetch_manifest_digest(&parsed, &login).await;
+    Ok(format!("{reference}@{}", digest.map_err(|error| failure(crate::root_cause(&error)))?))
+}
+
+/// Its entrypoint, command, variables and working folder, or why they cannot be had.
+pub async fn image_config(reference: &str) -> Result<serde_json::Value, String> {
+    let (client, parsed, login) = connect(reference)?;
+    let (.., text) =
+        client.pull_manifest_and_config(&parsed, &login).await.map_err(|error| crate::root_cause(&error))?;
+    Ok(serde_json::from_str::<serde_json::Value>(&text).map_err(|error| error.to_string())?["config"].clone())
+}
+
+fn connect(reference: &str) -> Result<(Client, Reference, RegistryAuth), String> {
+    let parsed: Reference = reference.parse().map_err(|error| format!("{error}"))?;
     let protocol = if crate::is_loopback(parsed.registry()) { ClientProtocol::Http } else { ClientProtocol::Https };
     let config = ClientConfig {
         protocol,
@@ -23,9 +37,8 @@ pub(super) async fn pin(reference: &str) -> Result<String, Diagnostic> {
         read_timeout: Some(TIMEOUT),
         ..ClientConfig::default()
     };
-    let login = docker_login(parsed.registry()).map_err(failure)?;
-    let digest = Client::new(config).fetch_manifest_digest(&parsed, &login).await;
-    Ok(format!("{reference}@{}", digest.map_err(|error| failure(crate::root_cause(&error)))?))
+    let login = docker_login(parsed.registry())?;
+    Ok((Client::new(config), parsed, login))
 }
 
 /// From Docker's `config.json`, or the credential helper that it names.
