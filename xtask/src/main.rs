@@ -4,7 +4,7 @@
 mod bench;
 mod tools;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -18,7 +18,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
     },
-    /// Time Berth beside kubectl and Helm
+    /// Time Berth beside kubectl, Helm and kapp
     Bench(bench::Options),
 }
 
@@ -40,6 +40,11 @@ fn main() -> Result<()> {
 
 fn workspace() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+/// The folder of a profile's programs.
+fn built(profile: &str) -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.ancestors().nth(2).context("cannot find the target folder")?.join(profile))
 }
 
 fn cargo() -> Command {

@@ -111,8 +111,13 @@ impl Cluster {
             #[serde(default)]
             metadata: Value,
         }
-        let (labels, fields) = (escape(&selector.labels), escape(&selector.fields));
-        let url = format!("{}?labelSelector={labels}&fieldSelector={fields}&limit={limit}", resource.url(namespace));
+        let given = [("labelSelector", &selector.labels), ("fieldSelector", &selector.fields)];
+        let query: String = given
+            .iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| format!("&{key}={}", escape(value)))
+            .collect();
+        let url = format!("{}?limit={limit}{query}", resource.url(namespace));
         let list: List<T> = self.exchange(Call { accept: T::ACCEPT_LIST, ..Call::get(url, &resource.plural) }).await?;
         let is_complete = list.metadata["continue"].as_str().is_none_or(str::is_empty);
         Ok(Page { items: list.items.unwrap_or_default(), is_complete })

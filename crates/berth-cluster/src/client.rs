@@ -41,6 +41,7 @@ pub enum Notice<'a> {
 }
 
 type Observer = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
+type Tracer = Arc<dyn Fn(&str, Duration) + Send + Sync>;
 type Fence = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
 
 /// A handle on one connection. Clones share it, and can differ in how they retry and report.
@@ -48,6 +49,7 @@ type Fence = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Error>> + Send + Sync
 pub struct Cluster {
     pub(crate) shared: Arc<Shared>,
     observer: Option<Observer>,
+    tracer: Option<Tracer>,
     fence: Option<Fence>,
     patience: Duration,
     webhook_patience: Duration,
@@ -109,6 +111,7 @@ impl Cluster {
         Ok(Self {
             shared,
             observer: None,
+            tracer: None,
             fence: None,
             patience: PATIENCE,
             webhook_patience: PATIENCE,
@@ -133,6 +136,12 @@ impl Cluster {
     #[must_use]
     pub fn observed(&self, observer: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
         Self { observer: Some(Arc::new(observer)), ..self.clone() }
+    }
+
+    /// `tracer` hears of each request and its outcome, with the time that it took. It is never told of a body.
+    #[must_use]
+    pub fn traced(&self, tracer: impl Fn(&str, Duration) + Send + Sync + 'static) -> Self {
+        Self { tracer: Some(Arc::new(tracer)), ..self.clone() }
     }
 
     /// Asks `fence` just before each attempt to write, and so after any time spent in the queue or between retries.
@@ -178,7 +187,12 @@ impl Cluster {
         let mut backoff = Duration::from_millis(50);
         let (mut has_reauthenticated, mut has_reported) = (false, false);
         loop {
-            let (error, retry_after) = match self.attempt(call).await {
+            let (started, reply) = (Instant::now(), self.attempt(call).await);
+            if let Some(tracer) = &self.tracer {
+                let outcome = reply.as_ref().map_or("---".into(), |reply| reply.status().as_u16().to_string());
+                tracer(&format!("{outcome} {} {}", call.method, call.url), started.elapsed());
+            }
+            let (error, retry_after) = match reply {
                 Ok(reply) if reply.status().is_success() => {
                     self.report_warnings(call, &reply);
                     return Ok(reply.into_body());

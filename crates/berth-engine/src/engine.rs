@@ -7,6 +7,7 @@ use berth_project::Project;
 use berth_state::{Counts, Lock, LockOptions, Operation, Outcome, ReleaseId, Store};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, try_join};
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::app::App;
@@ -243,6 +244,12 @@ impl Engine {
         (self.listener)(event);
     }
 
+    pub(crate) async fn timed<T>(&self, step: &'static str, work: impl Future<Output = T>) -> T {
+        let (start, result) = (Timestamp::now(), work.await);
+        self.emit(Event::Timed { step, start, end: Timestamp::now() });
+        result
+    }
+
     pub(crate) async fn interruptible<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         tokio::select! {
             result = work => result.map_err(|error| error.redacted(&self.redactor)),
@@ -274,7 +281,7 @@ impl Engine {
 
     pub(crate) async fn prepare(&self, project: &Project, goal: Goal<'_>) -> Result<(App, Plan), Error> {
         let resolve = async |head| {
-            let Rendering { rendered, remotes, read } = self.render_at(project, head).await?;
+            let Rendering { rendered, remotes, read } = self.timed("render", self.render_at(project, head)).await?;
             let app = App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await?;
             references::check_not_in_app(&app, read).map(|()| app)
         };
@@ -307,7 +314,7 @@ impl Engine {
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))
             .for_each(|secret| self.redactor.learn(secret.body()));
-        let plan = plan::build(self, project, &mut app, operation, stored).await?;
+        let plan = self.timed("plan", plan::build(self, project, &mut app, operation, stored)).await?;
         if let Goal::Saved(saved) = goal {
             saved.check(&plan)?;
         }

@@ -1,4 +1,5 @@
 use berth_manifest::{Diagnostic, ObjectId};
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{Action, Plan};
@@ -39,4 +40,10 @@ pub enum Event<'a> {
         message: &'a str,
     },
     Warning(&'a Diagnostic),
+    /// A step of the run has ended. `plan` includes `preflight`.
+    Timed {
+        step: &'static str,
+        start: Timestamp,
+        end: Timestamp,
+    },
 }

@@ -111,7 +111,7 @@ pub fn load(request: &Request) -> Result<Project, Problems> {
     Ok(project)
 }
 
-fn project_file_in(folder: &Path) -> Option<PathBuf> {
+pub(crate) fn project_file_in(folder: &Path) -> Option<PathBuf> {
     PROJECT_FILES.iter().map(|name| folder.join(name)).find(|file| file.is_file())
 }
 

@@ -7,7 +7,7 @@ mod output;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::FromArgMatches;
 
 use crate::args::Cli;
 use crate::failure::Failure;
@@ -18,11 +18,14 @@ use crate::output::Printer;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let printer = Printer::new(cli.json);
+    let matches = args::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let printer = Printer::new(cli.json, cli.verbose);
     let result = match tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build() {
         Ok(runtime) => {
             let result = runtime.block_on(commands::run(cli.command, &printer));
+            #[cfg(feature = "otel")]
+            runtime.block_on(printer.send_trace(matches.subcommand_name().unwrap_or_default(), result.is_err()));
             // A thread may still be waiting for standard input.
             runtime.shutdown_background();
             result

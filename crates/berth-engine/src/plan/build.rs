@@ -7,6 +7,7 @@ use berth_state::{Chart, Entry, Operation, Outcome, ReleaseId, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
 use itertools::Itertools;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::autoscale::Autoscaled;
@@ -16,7 +17,7 @@ use crate::app::{App, Desired};
 use crate::live::Live;
 use crate::preflight::Preflight;
 use crate::references::{self, Manner, Sights};
-use crate::{Engine, Error};
+use crate::{Engine, Error, Event};
 
 /// `stored` must have been read before this is called, so that a deploy in between shows as a changed head.
 pub(crate) async fn build(
@@ -104,6 +105,7 @@ pub(crate) async fn build(
     }
     let absent_namespaces = comparison.check_namespaces(&mut plan).await?;
     let mut problems = comparison.problems;
+    let start = Timestamp::now();
     let mut preflight = Preflight::new(engine, project, app, &absent_namespaces);
     let questions = preflight.questions(&plan, !removed.is_empty());
     let (refusals, removals, ()) = try_join!(
@@ -117,6 +119,7 @@ pub(crate) async fn build(
     problems.extend(charts::check(engine, app, &plan, &index, &absent_namespaces).await?);
     plan.counts = plan.count();
     problems.extend(preflight.finish(&mut plan).await?);
+    engine.emit(Event::Timed { step: "preflight", start, end: Timestamp::now() });
     if !problems.is_empty() {
         return Err(Error::Refused(problems));
     }

@@ -46,6 +46,7 @@ impl Run<'_> {
         });
         self.written.borrow_mut()[position] = Some((applied.uid, applied.generation));
         self.recount(step.change.action, action);
+        self.last_write.set(jiff::Timestamp::now());
         self.engine.emit(Event::Applied { object: desired.id(), action });
         Ok(())
     }

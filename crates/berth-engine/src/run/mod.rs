@@ -18,6 +18,7 @@ use berth_project::Project;
 use berth_state::{Chart, Counts, Entry, Intent, Inventory, Lock, Operation, Outcome, Writer};
 use futures::future::try_join_all;
 use itertools::Itertools;
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::{Mutex, watch};
 
@@ -112,6 +113,7 @@ struct Run<'a> {
     late: references::Late,
     /// The plan's, corrected for the values that came late.
     counts: Cell<Counts>,
+    last_write: Cell<Timestamp>,
 }
 
 impl<'a> Run<'a> {
@@ -140,6 +142,7 @@ impl<'a> Run<'a> {
             writer: Mutex::default(),
             late: Default::default(),
             counts: Cell::new(plan.counts),
+            last_write: Cell::default(),
             is_awaited,
             binds_late,
         }
@@ -246,12 +249,16 @@ impl<'a> Run<'a> {
         let hooks = self.project.modules.iter().map(|module| &module.hooks).filter(|_| has_hooks);
         self.run_commands(hooks.clone().flat_map(|hooks| &hooks.before)).await?;
         self.write_all().await?;
-        self.prune().await?;
+        self.engine.timed("prune", self.prune()).await?;
         self.run_commands(hooks.flat_map(|hooks| &hooks.after)).await
     }
 
     async fn write_all(&self) -> Result<(), Error> {
-        self.walk_graph().await?;
+        let (start, walked) = (Timestamp::now(), self.walk_graph().await);
+        let written = self.last_write.get().max(start);
+        self.engine.emit(Event::Timed { step: "apply", start, end: written });
+        self.engine.emit(Event::Timed { step: "wait", start: written, end: Timestamp::now() });
+        walked?;
         try_join_all(self.plan.borrowings.iter().map(|borrowing| self.set_images(borrowing))).await.map(drop)
     }
 

@@ -58,7 +58,7 @@ impl Kustomization {
     }
 
     /// What it reads, or where that cannot be known, the folders in which that is likely to be.
-    pub(super) fn files(&self) -> Vec<PathBuf> {
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
         let mut inputs = Inputs::default();
         let is_complete = inputs.add_folder(Path::new(&self.target)).is_some();
         inputs.files.into_iter().chain(inputs.seen.into_iter().filter(|_| !is_complete)).sorted().collect()

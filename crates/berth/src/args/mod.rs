@@ -7,7 +7,7 @@ mod tfstate;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 pub(crate) use self::connection::Connection;
 pub(crate) use self::dev::{Debug, Dev, Logs, Ports};
@@ -27,6 +27,15 @@ pub(crate) struct Cli {
     /// Print one JSON event a line to standard output
     #[arg(long, global = true, help_heading = "Output")]
     pub(crate) json: bool,
+    /// Show each request, and the time that it and each step took
+    #[arg(short, long, global = true, help_heading = "Output")]
+    pub(crate) verbose: bool,
+}
+
+/// Under the name `kubectl-berth` it is kubectl's plugin, and its help says so.
+pub(crate) fn command() -> clap::Command {
+    let is_plugin = std::env::args_os().next().is_some_and(|program| PathBuf::from(program).ends_with("kubectl-berth"));
+    Cli::command().bin_name(if is_plugin { "kubectl berth" } else { "berth" })
 }
 
 #[derive(Subcommand)]
@@ -65,6 +74,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  berth rollback 3 --name shop -n shop")]
     Rollback(Rollback),
     /// Break the lock of a run that is alive and stuck; a dead run's lock frees itself
+    #[command(after_help = "Example:\n  berth unlock 5f3a9c0e7b2d4816 --name shop -n shop")]
     Unlock(Unlock),
     /// List releases
     #[command(after_help = "Example:\n  berth list --all-namespaces")]
@@ -78,10 +88,15 @@ pub(crate) enum Command {
     )]
     Resolve(Resolve),
     /// Print the objects that install a Marketplace app through a deployer Job
+    #[command(
+        after_help = "Example:\n  berth provision --values_mode stdin --deployer_image gcr.io/shop/app/deployer:1.0 --deployer_service_account_name deployer < values.yaml"
+    )]
     Provision(Provision),
     /// Fill in a Marketplace app's values
+    #[command(after_help = "Example:\n  berth expand --values_mode stdin < values.yaml")]
     Expand(Expand),
     /// Install the Marketplace app in /data, as the entrypoint of its deployer image
+    #[command(after_help = "Example:\n  berth deployer")]
     Deployer(Deployer),
     /// Enforce a policy in a cluster
     #[command(subcommand)]
@@ -93,7 +108,29 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Sandbox(Sandbox),
     /// Print the JSON Schema of berth.yaml, for editors
+    #[command(after_help = "Example:\n  berth schema > berth.schema.json")]
     Schema,
+    /// Write a berth.yaml for the manifests, kustomizations and charts in a folder
+    #[command(after_help = "Example:\n  berth init --name shop")]
+    Init(Init),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  berth completions bash > ~/.local/share/bash-completion/completions/berth")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder, or without one print the command reference
+    #[command(hide = true)]
+    Manual { folder: Option<PathBuf> },
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    #[arg(default_value = ".")]
+    pub(crate) folder: PathBuf,
+    /// The release's name [default: the folder's]
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    /// The release's namespace [default: none, and so the context's]
+    #[arg(short, long)]
+    pub(crate) namespace: Option<String>,
 }
 
 #[derive(Args)]
@@ -294,10 +331,13 @@ pub(crate) struct List {
 #[derive(Subcommand)]
 pub(crate) enum Sandbox {
     /// Start the sandbox, downloading its programs if they are missing
+    #[command(after_help = "Example:\n  berth sandbox up --audit")]
     Up(SandboxSettings),
     /// Stop the sandbox and delete everything in it
+    #[command(after_help = "Example:\n  berth sandbox down")]
     Down,
     /// Say whether the sandbox is running
+    #[command(after_help = "Example:\n  berth sandbox status --json")]
     Status,
     /// Print the sandbox's kubeconfig
     #[command(after_help = "Example:\n  export KUBECONFIG=$(berth sandbox kubeconfig --path)")]

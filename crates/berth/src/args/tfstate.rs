@@ -12,8 +12,10 @@ use super::Locking;
 #[derive(Subcommand)]
 pub(crate) enum Tfstate {
     /// List the workspaces
+    #[command(after_help = "Example:\n  berth tfstate list --secret-suffix infra")]
     List(Place),
     /// Print the state
+    #[command(after_help = "Example:\n  berth tfstate pull --secret-suffix infra")]
     Pull {
         /// Write to this file, which only its owner can read
         #[arg(short, long, value_name = "FILE")]
@@ -22,6 +24,7 @@ pub(crate) enum Tfstate {
         place: Place,
     },
     /// Store a state, if it follows on from the stored one
+    #[command(after_help = "Example:\n  berth tfstate push terraform.tfstate --secret-suffix infra")]
     Push {
         /// The state; - is standard input
         file: PathBuf,
@@ -34,6 +37,7 @@ pub(crate) enum Tfstate {
         place: Place,
     },
     /// List the outputs
+    #[command(after_help = "Example:\n  berth tfstate outputs --secret-suffix infra")]
     Outputs {
         /// Show sensitive values too
         #[arg(long)]
@@ -42,6 +46,7 @@ pub(crate) enum Tfstate {
         place: Place,
     },
     /// Break the lock
+    #[command(after_help = "Example:\n  berth tfstate unlock 5f3a9c0e7b2d4816 --secret-suffix infra")]
     Unlock {
         /// The lock's ID, as the client that was refused has shown it
         id: String,
@@ -49,6 +54,7 @@ pub(crate) enum Tfstate {
         place: Place,
     },
     /// Delete the workspace's state
+    #[command(after_help = "Example:\n  berth tfstate delete --workspace test --secret-suffix infra")]
     Delete {
         /// Also if it has resources, is damaged, or is the default workspace's
         #[arg(long)]

@@ -1,6 +1,8 @@
 mod check;
 mod confirm;
 mod dev;
+mod init;
+mod manual;
 mod marketplace;
 mod params;
 mod policy;
@@ -45,6 +47,10 @@ pub(crate) async fn run(command: Command, printer: &Printer) -> Result<Exit, Fai
         Command::Tfstate(command) => return tfstate::run(command, printer).await,
         Command::List(args) => release::list(args, printer).await?,
         Command::Schema => printer.data(&berth_project::json_schema()),
+        Command::Init(args) => init::init(args, printer)?,
+        Command::Completions { shell } => manual::completions(shell, printer),
+        Command::Manual { folder: Some(folder) } => manual::man_pages(&folder)?,
+        Command::Manual { folder: None } => printer.data(&manual::reference()),
         Command::Sandbox(command) => return sandbox::run(command, printer).await,
     }
     Ok(Exit::Done)
@@ -58,7 +64,12 @@ async fn connect_to(uses_sandbox: bool, mut options: ConnectOptions, printer: &P
     if uses_sandbox {
         options.kubeconfigs = Some(vec![sandbox::start(&Default::default(), printer).await?.kubeconfig()]);
     }
-    Ok(Cluster::new(&options)?)
+    let (cluster, printer) = (Cluster::new(&options)?, printer.clone());
+    Ok(if printer.is_verbose() {
+        cluster.traced(move |request, elapsed| printer.took(request, elapsed))
+    } else {
+        cluster
+    })
 }
 
 /// The file, or for `-` standard input.

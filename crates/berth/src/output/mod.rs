@@ -9,12 +9,14 @@ mod plan;
 mod progress;
 mod report;
 mod style;
+#[cfg(feature = "otel")]
+mod trace;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_engine::{Action, Checked, Diagram, Event, Plan, ReleaseStatus, Resolution, Summary};
 use berth_manifest::{Diagnostic, MASK, ValueExt};
@@ -33,6 +35,8 @@ use crate::failure::{Exit, Failure};
 #[derive(Clone)]
 pub(crate) struct Printer {
     json: bool,
+    verbose: bool,
+    started: Instant,
     state: Arc<Mutex<State>>,
     unread: Arc<Notify>,
 }
@@ -43,13 +47,15 @@ struct State {
     /// The server repeats a dry run's warnings for the write.
     warned: HashSet<String>,
     stdout_error: Option<io::Error>,
+    #[cfg(feature = "otel")]
+    steps: Vec<trace::Step>,
     /// By container.
     colours: HashMap<String, anstyle::AnsiColor>,
 }
 
 impl Printer {
-    pub(crate) fn new(json: bool) -> Self {
-        Self { json, state: Arc::default(), unread: Arc::default() }
+    pub(crate) fn new(json: bool, verbose: bool) -> Self {
+        Self { json, verbose, started: Instant::now(), state: Arc::default(), unread: Arc::default() }
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -148,6 +154,11 @@ impl Printer {
             return;
         }
         match event {
+            &Event::Timed { step, start, end } => {
+                self.took(step, end.duration_since(start).unsigned_abs());
+                #[cfg(feature = "otel")]
+                self.state().steps.push((step, start, end));
+            }
             Event::Plan(plan) if self.json => self.plan(plan),
             _ if self.json => self.json_lines([event]),
             Event::Plan(plan) if plan.counts.writes() + plan.counts.keep + plan.notes.len() == 0 => {}
@@ -161,6 +172,22 @@ impl Printer {
             }
             Event::Note { message } => self.state().progress.print(&style::note(message)),
             _ => self.state().progress.advance(event),
+        }
+    }
+
+    pub(crate) fn is_verbose(&self) -> bool {
+        self.verbose
+    }
+
+    /// Says, if asked to, when a request or a step has ended and how long it took.
+    pub(crate) fn took(&self, what: &str, elapsed: Duration) {
+        if self.verbose {
+            let line = format!(
+                "{:7.3} s {:7.1} ms  {what}",
+                self.started.elapsed().as_secs_f64(),
+                elapsed.as_secs_f64() * 1e3
+            );
+            self.state().progress.print(&(style::paint(style::DIM, line) + "\n"));
         }
     }
 

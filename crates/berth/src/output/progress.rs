@@ -78,7 +78,7 @@ impl Progress {
                 self.stop_waiting(object);
                 self.line(GREEN, "ready", object, note);
             }
-            Event::Plan(_) | Event::Hook { .. } | Event::Note { .. } | Event::Warning(_) => {}
+            Event::Plan(_) | Event::Hook { .. } | Event::Note { .. } | Event::Warning(_) | Event::Timed { .. } => {}
         }
     }
 

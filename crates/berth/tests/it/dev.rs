@@ -122,10 +122,7 @@ fn a_workload_is_forwarded_by_the_name_of_its_port() {
         scene.start("deploy --yes --tail --port-forward --json").until("serving one").until_times(2, r#""forwarding""#);
     for event in running.so_far().values().iter().filter(|event| event["event"] == "forwarding") {
         assert!(event["address"].text().starts_with("127.0.0.1:"));
-        scene
-            .run("busybox", &format!("wget -q -O - http://{}/version", event["address"].text()))
-            .ok()
-            .says("one");
+        scene.run("busybox", &format!("wget -q -O - http://{}/version", event["address"].text())).ok().says("one");
     }
     running.interrupt().ok().says("127.0.0.1:18081");
 }

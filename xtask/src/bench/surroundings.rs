@@ -1,0 +1,104 @@
+//! Unchanged redeploys of real apps, of an app with references, and in a crowded cluster.
+
+use anyhow::{Result, ensure};
+use berth_cluster::Write;
+use berth_manifest::{Source, read_objects};
+use itertools::Itertools;
+use serde_json::json;
+
+use super::cluster::Cluster;
+use super::floor::{self, Pass};
+use super::{Options, app, print_header};
+
+const DEPLOY: &str = "berth deploy --yes --no-wait --create-namespace";
+const IDLE: &str = "No changes";
+
+pub(super) fn real_apps(cluster: &Cluster, options: &Options) -> Result<()> {
+    let Ok(apps) = crate::workspace().join(&options.apps).canonicalize() else {
+        eprintln!("skipping the real apps: there is no {}", options.apps.display());
+        return Ok(());
+    };
+    std::os::unix::fs::symlink(apps, cluster.folder().join("apps"))?;
+    print_header(&["Redeployed unchanged", "Berth", "`kubectl --server-side`"]);
+    for (label, namespace, path, flag) in [
+        ("kube-prometheus", "", "kube-prometheus/manifests", "--recursive --filename"),
+        ("Argo CD", " --namespace argocd", "argo-cd/manifests/install.yaml", "--filename"),
+        ("Argo CD's kustomization", " --namespace argocd", "argo-cd/manifests/cluster-install", "--kustomize"),
+    ] {
+        let own = format!("{DEPLOY} apps/{path}{namespace}");
+        let peer =
+            format!("kubectl apply --server-side --force-conflicts --field-manager peer {flag} apps/{path}{namespace}");
+        for command_line in [&own, &peer, &own] {
+            cluster.run(command_line)?;
+        }
+        let [own, peer] = cluster.race([(&own, IDLE), (&peer, "serverside-applied")])?;
+        println!("| {label} | {own:.3} ({:.1}x) | {peer:.3} |", peer / own);
+    }
+    Ok(())
+}
+
+pub(super) fn references(cluster: &Cluster) -> Result<()> {
+    const OBJECTS: usize = 1000;
+    for (name, value) in [("plain", "value-NUMBER"), ("referring", "${{ ref('ConfigMap/map-NUMBER').data.own }}")] {
+        // Each refers to the one before it, and the first to one outside the app.
+        let map = |at: usize| {
+            let data = format!("  own: value-{at}\n  other: {}\n", value.replace("NUMBER", &(at - 1).to_string()));
+            format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: map-{at}\ndata:\n{data}")
+        };
+        cluster.write(&format!("{name}.yaml"), &(1..=OBJECTS).map(map).join(""))?;
+        cluster.write(
+            &format!("{name}.berth.yaml"),
+            &format!("namespace: {name}\nsources: [{{manifests: [{name}.yaml]}}]"),
+        )?;
+        cluster.run(&format!("kubectl create namespace {name}"))?;
+        cluster.run(&format!("kubectl create configmap map-0 --from-literal own=value-0 --namespace {name}"))?;
+        cluster.run(&format!("{DEPLOY} {name}.berth.yaml"))?;
+    }
+    let [plain, referring] = ["plain", "referring"].map(|name| format!("{DEPLOY} {name}.berth.yaml"));
+    let before = cluster.requests()?;
+    cluster.run(&referring)?;
+    let requests = cluster.requests()? - before;
+    let [plain, referring] = cluster.race([(&plain, IDLE), (&referring, IDLE)])?;
+    print_header(&["Redeployed unchanged", "With a reference in each", "Without"]);
+    println!(
+        "| {OBJECTS} ConfigMaps | {referring:.3} ({:.2} times as long, {requests} requests) | {plain:.3} |",
+        referring / plain
+    );
+    Ok(())
+}
+
+pub(super) fn crowd(cluster: &Cluster) -> Result<()> {
+    let deploy = format!("{DEPLOY} templates");
+    print_header(&["1000 objects", "No change", "Diff"]);
+    let row = |label: &str| {
+        app::write(&cluster.folder(), 1000, "first")?;
+        let [idle] = cluster.race([(&deploy, IDLE)])?;
+        app::write(&cluster.folder(), 1000, "second")?;
+        let [diff] = cluster.race([("berth plan templates", "1 to update")])?;
+        println!("| {label} | {idle:.3} | {diff:.3} |");
+        anyhow::Ok(())
+    };
+    let add = |bodies: Vec<serde_json::Value>| {
+        let objects = read_objects(&Source::new("others", bodies.iter().join("\n")), &mut Vec::new());
+        ensure!(objects.len() == bodies.len());
+        let namespace = if bodies[0]["kind"] == "ConfigMap" { "default" } else { "" };
+        floor::send(cluster, &[Pass::Apply(Write::Real)], &objects, namespace)
+    };
+    app::write(&cluster.folder(), 1000, "first")?;
+    cluster.run(&deploy)?;
+    row("Alone")?;
+    let crd = |at| {
+        let version =
+            json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+        let spec = json!({"group": format!("g{at}.example.com"), "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("widgets.g{at}.example.com")}, "spec": spec})
+    };
+    add((0..300).map(crd).collect())?;
+    // The server takes a while to publish their schemas.
+    std::thread::sleep(std::time::Duration::from_secs(15));
+    row("With 300 CRDs")?;
+    add((0..20_000)
+        .map(|at| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("other-{at}")}}))
+        .collect())?;
+    row("With 20,000 ConfigMaps of others in its namespace too")
+}
