@@ -1,7 +1,9 @@
-//! `cargo xtask`: runs Berth's tests and benchmarks with the programs that they need.
+//! `cargo xtask`: runs Berth's tests and benchmarks with the programs that they need, and packs it.
 #![expect(clippy::print_stdout, clippy::print_stderr)]
 
 mod bench;
+mod dist;
+mod licenses;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -20,6 +22,10 @@ enum Task {
     },
     /// Time Berth beside kubectl, Helm and kapp
     Bench(bench::Options),
+    /// Build an archive and a Debian package
+    Dist(dist::Options),
+    /// Check the licences of the dependencies
+    Licenses,
 }
 
 fn main() -> Result<()> {
@@ -35,6 +41,8 @@ fn main() -> Result<()> {
             run(cargo().args(["test", "--workspace"]).args(args).env("PATH", path).env("RUST_TEST_THREADS", threads))
         }
         Task::Bench(options) => bench::run(&options),
+        Task::Dist(options) => dist::pack(options),
+        Task::Licenses => licenses::check().map(|crates| println!("all {} crates can be shipped", crates.len())),
     }
 }
 

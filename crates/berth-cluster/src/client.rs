@@ -1,5 +1,5 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -69,6 +69,8 @@ pub(crate) struct Shared {
     request_timeout: Duration,
     in_flight: Semaphore,
     has_answered: AtomicBool,
+    /// The subject of a request that is being retried, and its last error.
+    trouble: Mutex<Option<(String, Error)>>,
 }
 
 pub(crate) struct Call {
@@ -104,6 +106,7 @@ impl Cluster {
             request_timeout: options.request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(REQUEST_TIMEOUT),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
             has_answered: AtomicBool::new(false),
+            trouble: Mutex::default(),
             config,
             credentials,
         };
@@ -181,6 +184,15 @@ impl Cluster {
         Self { queues: false, ..self.clone() }
     }
 
+    fn last_trouble(&self) -> MutexGuard<'_, Option<(String, Error)>> {
+        self.shared.trouble.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Why a request is being retried, if one is.
+    pub fn trouble(&self) -> Option<String> {
+        self.last_trouble().as_ref().map(|(subject, error)| format!("{subject}: {error}"))
+    }
+
     /// The body of a successful reply. A write may take effect twice, since a lost reply is retried too.
     pub(crate) async fn send(&self, call: &Call) -> Result<Bytes, Error> {
         let mut first_failure = None;
@@ -194,6 +206,9 @@ impl Cluster {
             }
             let (error, retry_after) = match reply {
                 Ok(reply) if reply.status().is_success() => {
+                    if first_failure.is_some() {
+                        self.last_trouble().take_if(|(subject, _)| *subject == call.subject);
+                    }
                     self.report_warnings(call, &reply);
                     return Ok(reply.into_body());
                 }
@@ -220,6 +235,7 @@ impl Cluster {
             if failing_for > QUIET_PERIOD && !std::mem::replace(&mut has_reported, true) {
                 self.notify(Notice::Retrying { subject: &call.subject, error: &error });
             }
+            *self.last_trouble() = Some((call.subject.clone(), error));
             tokio::time::sleep(pause).await;
             backoff = (backoff * 2).min(Duration::from_secs(2));
         }

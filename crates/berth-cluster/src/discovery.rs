@@ -143,6 +143,14 @@ impl Cluster {
         Ok(document["versions"].items().iter().map(|version| version["version"].text().to_owned()).collect())
     }
 
+    /// Asks now for the groups that nearly every app uses, which saves a round trip when they are needed.
+    pub fn discover_ahead(&self) {
+        for group in ["", "apps"] {
+            let cluster = self.clone();
+            tokio::spawn(async move { cluster.discovery_document(version_url(group, "v1")).await.map(drop) });
+        }
+    }
+
     /// Makes later lookups ask the server again.
     pub fn forget_discovery(&self) {
         self.shared.discovery.documents.lock().unwrap_or_else(PoisonError::into_inner).clear();

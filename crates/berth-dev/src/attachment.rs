@@ -1,6 +1,6 @@
 //! The logs and the forwards of one release.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 
 use berth_cluster::{OptionalExt, Resource};
@@ -75,6 +75,10 @@ impl Attachment {
         {
             task.shutdown().await;
         }
+        if wanted.iter().any(|(route, _)| route.local_port.is_some() && !self.listed.contains_key(route)) {
+            // They may hold that port, and are opened again after the deploy.
+            join_all(self.of_services.drain().map(async |(_, mut task)| task.shutdown().await)).await;
+        }
         let mut problems = Vec::new();
         // A port that was asked for must not go to one that would take any.
         for (route, forward) in wanted.into_iter().sorted_by_key(|(route, _)| route.local_port.is_none()) {
@@ -121,11 +125,33 @@ impl Attachment {
     pub async fn print_logs(&mut self, follows: bool) -> Result<bool, Error> {
         let index = self.engine.inventory().await?;
         self.pods.claim(index.iter().filter(|entry| entry.images.is_some()).map(|entry| entry.id.clone()));
-        join_all(index.iter().map(|entry| self.pods.watch(&entry.id.namespace)).collect_vec()).await;
+        let listed = join_all(index.iter().map(|entry| self.pods.watch(&entry.id.namespace)).collect_vec()).await;
+        if listed.contains(&false) {
+            return Ok(false);
+        }
         if !self.pods.feed().borrow().values().any(|pod| pod.is_ours) {
             self.forwarder.reporter.note("the release has no pods now");
         }
-        Ok(self.follower(follows).run().await)
+        // A deploy that comes meanwhile may bring new secrets, and then new pods.
+        let (mut feed, mut known) = (self.pods.feed(), HashSet::new());
+        let keep_learning = async {
+            loop {
+                let has_new = feed
+                    .borrow_and_update()
+                    .values()
+                    .filter(|pod| pod.is_ours && known.insert(pod.uid().to_owned()))
+                    .count()
+                    > 0;
+                if has_new {
+                    _ = self.engine.inventory().await;
+                }
+                _ = feed.changed().await;
+            }
+        };
+        tokio::select! {
+            is_complete = self.follower(follows).run() => Ok(is_complete),
+            never = keep_learning, if follows => never,
+        }
     }
 
     /// Brings the forwards up to date with what has been deployed.

@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use berth_cluster::Cluster;
 use berth_engine::Error;
 use berth_manifest::{Diagnostic, Digest, Image};
-use berth_project::Project;
 use berth_project::dev::{Artifact, Docker};
+use berth_project::{HostHook, Project};
 use itertools::Itertools;
 use tokio::process::Command;
 
 use crate::context::Context;
-use crate::watcher::differences;
+use crate::watcher::{Stamps, differences};
 use crate::{Event, Reporter, images, program};
 
 /// After this many builds in a row during which one file has changed, the build is taken to write it.
-const MAX_SELF_MADE: usize = 3;
+const MAX_SELF_MADE: usize = 5;
 
 #[derive(Default)]
 pub(crate) struct Builder {
@@ -29,6 +29,8 @@ struct Build {
     reference: String,
     /// Of all that it was built from, except its files.
     settings: String,
+    /// As they were at its end.
+    files: Stamps,
     /// Each file that changed during the last build, with how many builds in a row it has done so.
     restless: HashMap<PathBuf, usize>,
 }
@@ -51,17 +53,22 @@ impl Builder {
         let name = project.image(&artifact.image, Some("any")).map_err(located)?;
         let settings = format!("{:?}", (&artifact.docker, &artifact.custom, &bases, pushes, name));
         let last = self.builds.entry(artifact.image.clone()).or_default();
-        let is_self_made = |file: &PathBuf| last.restless.get(file).is_some_and(|builds| *builds >= MAX_SELF_MADE);
+        // What the user has saved since the build has ended is the user's.
+        let files = context.files();
+        let is_self_made = |file: &PathBuf| {
+            last.restless.get(file).is_some_and(|builds| *builds >= MAX_SELF_MADE)
+                && files.get(file) == last.files.get(file)
+        };
         if last.settings == settings && changed.iter().all(is_self_made) {
-            for file in changed.iter().filter(|file| last.restless.remove(*file).is_some()) {
-                let warning =
-                    Diagnostic::new(format!("{} changes during each build, so it is not built again", file.display()));
-                reporter
-                    .warn(warning.hint("if the build writes it, list it in .dockerignore or in `dependencies.ignore`"));
+            for file in changed {
+                let warning = Diagnostic::new(format!(
+                    "{} has changed during {MAX_SELF_MADE} builds in a row, and starts no other",
+                    file.display()
+                ));
+                reporter.warn(warning.hint("change it again, or if the build writes it, have the artifact ignore it"));
             }
             return Ok((last.reference.clone(), false));
         }
-        let files = context.files();
         let content = |file: &PathBuf| {
             (file.strip_prefix(&artifact.context).ok().map(PathBuf::from), std::fs::read(file).map(Digest::of).ok())
         };
@@ -70,36 +77,57 @@ impl Builder {
         let is_new = reference != last.reference;
         if is_new {
             reporter.note(&format!("building {}", artifact.image));
-            run(context, &reference, &bases, pushes, reporter).await.map_err(located)?;
+            let (parsed, folder) = (Image::parse(&reference), artifact.context.display().to_string());
+            let parts = parsed
+                .iter()
+                .flat_map(|parsed| [("IMAGE_REPO", parsed.name), ("IMAGE_TAG", parsed.tag.unwrap_or_default())]);
+            let own = [
+                ("IMAGE", &*reference),
+                ("PUSH_IMAGE", if pushes { "true" } else { "false" }),
+                ("BUILD_CONTEXT", &folder),
+            ];
+            let variables = own.into_iter().chain(parts).collect_vec();
+            run_hooks(&artifact.hooks.before, &variables, reporter).await.map_err(located)?;
+            run(context, &reference, &bases, &variables, pushes, reporter).await.map_err(located)?;
+            run_hooks(&artifact.hooks.after, &variables, reporter).await.map_err(located)?;
             if !pushes {
                 images::load(cluster, std::slice::from_ref(&reference), reporter).await?;
             }
             reporter.emit(Event::Built { image: &reference });
         }
         let count = |file: PathBuf| (file.clone(), last.restless.get(&file).unwrap_or(&0) + 1);
-        let restless = differences(&files, &context.files()).into_iter().map(count).collect();
-        *last = Build { reference: reference.clone(), settings, restless };
+        let after = context.files();
+        let restless = differences(&files, &after).into_iter().map(count).collect();
+        *last = Build { reference: reference.clone(), settings, files: after, restless };
         Ok((reference, is_new))
     }
+}
+
+async fn run_hooks(hooks: &[HostHook], variables: &[(&str, &str)], reporter: &Reporter) -> Result<(), Diagnostic> {
+    let environment =
+        variables.iter().map(|(name, value)| (format!("SKAFFOLD_{name}"), (*value).to_owned())).collect_vec();
+    for hook in hooks.iter().filter(|hook| hook.is_for_this_system()) {
+        reporter.output(hook.program(), &hook.run(&environment).await?);
+    }
+    Ok(())
 }
 
 async fn run(
     context: &Context,
     reference: &str,
     bases: &[(String, String)],
+    variables: &[(&str, &str)],
     pushes: bool,
     reporter: &Reporter,
 ) -> Result<(), Diagnostic> {
     let Artifact { image, context: folder, docker, custom, .. } = &context.artifact;
     if let Some(custom) = custom {
-        let (mut shell, parsed) = (Command::new("sh"), Image::parse(reference));
-        shell.args(["-c", &custom.build_command]).current_dir(folder).envs(bases.iter().cloned());
-        shell.env("IMAGE", reference).env("PUSH_IMAGE", pushes.to_string()).env("BUILD_CONTEXT", folder);
-        shell.envs(
-            parsed
-                .iter()
-                .flat_map(|parsed| [("IMAGE_REPO", parsed.name), ("IMAGE_TAG", parsed.tag.unwrap_or_default())]),
-        );
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", &custom.build_command])
+            .current_dir(folder)
+            .envs(bases.iter().cloned())
+            .envs(variables.iter().copied());
         return program::run(&mut shell, image, reporter).await;
     }
     let Docker { target, build_args, network, cache_from, no_cache, cli_flags, .. } =

@@ -12,25 +12,31 @@ pub(crate) struct Context {
     pub(crate) artifact: Artifact,
     /// Globs, each with whether it takes files in. The last that matches decides.
     rules: Vec<(String, bool)>,
+    /// What the build reads beyond the context.
+    outside: Vec<PathBuf>,
     /// The project's own files, for which a deploy is enough.
     inputs: Vec<Input>,
 }
 
 impl Context {
     pub(crate) fn new(artifact: Artifact, inputs: &[Input]) -> Self {
-        let mut rules = Vec::new();
+        let (mut rules, mut outside) = (Vec::new(), Vec::new());
         if let Some(custom) = &artifact.custom {
             let (paths, ignore) = (&custom.dependencies.paths, &custom.dependencies.ignore);
             if !paths.is_empty() && !paths.iter().any(|path| matches!(path.as_str(), "." | "./")) {
                 rules
                     .extend([("*".to_owned(), false)].into_iter().chain(paths.iter().map(|glob| (glob.clone(), true))));
             }
+            let folder = |glob: &String| {
+                Input::new(&artifact.context.join(glob.split(['*', '?', '[']).next().unwrap_or_default())).path
+            };
+            outside.extend(paths.iter().filter(|glob| glob.starts_with("../")).map(folder));
             rules.extend(ignore.iter().map(|glob| (glob.clone(), false)));
         } else if let Ok(source) = Source::open(&artifact.context.join(".dockerignore")) {
             let lines = source.text().lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
             rules.extend(lines.map(|line| (line.trim_start_matches(['!', '/']).to_owned(), line.starts_with('!'))));
         }
-        Self { artifact, rules, inputs: inputs.to_vec() }
+        Self { artifact, rules, outside, inputs: inputs.to_vec() }
     }
 
     pub(crate) fn dockerfile(&self) -> Option<PathBuf> {
@@ -39,7 +45,7 @@ impl Context {
     }
 
     pub(crate) fn roots(&self) -> impl Iterator<Item = PathBuf> {
-        [self.artifact.context.clone()].into_iter().chain(self.dockerfile())
+        [self.artifact.context.clone()].into_iter().chain(self.dockerfile()).chain(self.outside.clone())
     }
 
     fn is_ignored(&self, relative: &Path) -> bool {
@@ -54,10 +60,13 @@ impl Context {
         if self.dockerfile().is_some_and(|file| file == path || self.artifact.context.join(".dockerignore") == path) {
             return true;
         }
-        let Ok(relative) = path.strip_prefix(&self.artifact.context) else { return false };
+        let Ok(relative) = path.strip_prefix(&self.artifact.context) else {
+            return self.outside.iter().any(|root| path.starts_with(root));
+        };
         if !is_folder {
             let is_read = self.artifact.is_built() && !self.is_ignored(relative);
-            return self.is_synced(path) || is_read && !self.inputs.iter().any(|input| input.covers(path, false));
+            return self.is_synced(path)
+                || is_read && !self.inputs.iter().any(|input| input.owns(path, &self.artifact.context));
         }
         let may_reach = |glob: &String| {
             let fixed = glob.trim_start_matches("./").split(['*', '?', '[']).next().unwrap_or_default();
@@ -65,11 +74,8 @@ impl Context {
             fixed.starts_with(&folder) || folder.starts_with(fixed) || relative.as_os_str().is_empty()
         };
         let taken_in = self.rules.iter().filter(|(_, takes_in)| *takes_in).map(|(glob, _)| glob);
-        let mut synced = self.artifact.sync.manual.iter().map(|rule| &rule.src);
-        match self.is_ignored(relative) {
-            true => taken_in.chain(synced.filter(|glob| !glob.starts_with('*'))).any(may_reach),
-            false => self.artifact.is_built() || synced.any(may_reach),
-        }
+        let synced = self.artifact.sync.manual.iter().map(|rule| &rule.src);
+        !self.is_ignored(relative) && self.artifact.is_built() || taken_in.chain(synced).any(may_reach)
     }
 
     pub(crate) fn is_synced(&self, file: &Path) -> bool {

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, block_in_place};
 
 use crate::pods::{Feed, Pod};
 use crate::{Event, Reporter};
@@ -141,7 +141,10 @@ impl Follower {
                     Prefix::Auto if pod.id.name == container => format!("[{container}]"),
                     Prefix::Auto | Prefix::PodAndContainer => format!("[{} {container}]", pod.id.name),
                 };
-                self.reporter.emit(Event::Log { pod: &pod.id, container, prefix: &prefix, line: &line });
+                // A reader that pauses must not stop the forwards, or the lock's renewal.
+                block_in_place(|| {
+                    self.reporter.emit(Event::Log { pod: &pod.id, container, prefix: &prefix, line: &line })
+                });
             }
         }
     }

@@ -19,6 +19,7 @@ use crate::Reporter;
 
 /// A CronJob's pod has two owners, and an operator's may have a few more.
 const MAX_OWNERS: usize = 8;
+const RETRY: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub(crate) struct Pod {
     pub(crate) id: ObjectId,
@@ -99,19 +100,21 @@ impl Pods {
         self.tracker.borrowed.lock().unwrap_or_else(PoisonError::into_inner).extend(workloads);
     }
 
-    /// The future resolves once the namespace's pods are known, and need not be awaited.
-    pub(crate) fn watch(&mut self, namespace: &str) -> impl Future<Output = ()> + use<> {
+    /// The future says whether the namespace's pods could be listed, and need not be awaited.
+    pub(crate) fn watch(&mut self, namespace: &str) -> impl Future<Output = bool> + use<> {
         let (listed, is_listed) = oneshot::channel::<()>();
         if !namespace.is_empty() && self.namespaces.insert(namespace.to_owned()) {
             self.tasks.spawn(self.tracker.clone().follow(namespace.to_owned(), listed));
         }
-        async { _ = is_listed.await }
+        async { is_listed.await.is_err() }
     }
 }
 
 impl Tracker {
     async fn follow(self: Arc<Self>, namespace: String, listed: oneshot::Sender<()>) {
-        let mut changes = self.cluster.watch(&Resource::built_in(kinds::POD), &namespace, &Selector::default());
+        // It is dropped once there is a list, and sent to if there is none.
+        let watch = || self.cluster.watch(&Resource::built_in(kinds::POD), &namespace, &Selector::default());
+        let (mut changes, mut has_failed) = (watch(), false);
         let (mut listed, keyed) = (Some(listed), |pod: Pod| (pod.uid().to_owned(), Arc::new(pod)));
         while let Some(change) = changes.next().await {
             match change {
@@ -130,8 +133,14 @@ impl Tracker {
                 Ok(Change::Deleted(body)) => {
                     self.all.send_modify(|all| drop(all.remove(body["metadata"]["uid"].text())))
                 }
+                // A login may be renewed, or a role granted.
                 Err(error) => {
-                    self.reporter.fail(Diagnostic::new(format!("cannot watch the pods of {namespace}: {error}")))
+                    if !std::mem::replace(&mut has_failed, true) {
+                        self.reporter.fail(Diagnostic::new(format!("cannot watch the pods of {namespace}: {error}")));
+                    }
+                    listed.take().map(|listed| listed.send(()));
+                    tokio::time::sleep(RETRY).await;
+                    changes = watch();
                 }
             }
         }

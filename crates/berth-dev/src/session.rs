@@ -1,16 +1,15 @@
 //! `berth dev`: deploys, and again after each change.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use berth_engine::{Engine, Error, Goal, Options, Plan};
 use berth_manifest::Diagnostic;
-use berth_project::Project;
-use berth_state::Outcome;
+use berth_project::{Input, Project};
 use futures::future::pending;
 use itertools::Itertools;
 use tokio::sync::{Mutex, oneshot, watch};
@@ -38,6 +37,9 @@ pub struct Session<'a> {
     load: &'a dyn Fn() -> Result<Project, Problems>,
     attachment: Mutex<Attachment>,
     scope: RefCell<Scope>,
+    /// Whether the release existed before this session first wrote to it, if it has.
+    was_there: Cell<Option<bool>>,
+    has_failed: Cell<bool>,
     /// These two are by artifact. The first has the changed files that call for a build.
     unbuilt: RefCell<HashMap<String, Vec<PathBuf>>>,
     backlogs: RefCell<HashMap<String, Syncing>>,
@@ -59,20 +61,14 @@ impl<'a> Session<'a> {
         load: &'a dyn Fn() -> Result<Project, Problems>,
     ) -> Self {
         let attachment = Mutex::new(Attachment::new(&engine, settings.extras.clone(), reporter.clone()));
-        let (scope, unbuilt, backlogs) = Default::default();
-        Self { engine, settings, reporter, load, attachment, scope, unbuilt, backlogs }
+        let (scope, was_there, has_failed, unbuilt, backlogs) = Default::default();
+        Self { engine, settings, reporter, load, attachment, scope, was_there, has_failed, unbuilt, backlogs }
     }
 
     /// Runs until the engine is interrupted. What is wrong with `first` ends it; any later fault is only shown.
     pub async fn run(self, first: Project) -> Result<(), Error> {
         let mut watcher = Watcher::new(self.reporter.clone()).map_err(|problem| Error::Failed(problem.into()))?;
-        let start = async {
-            self.configure(&first).await?;
-            Ok::<_, Error>(
-                self.engine.store().head().await?.is_some_and(|stored| stored.head.latest.outcome != Outcome::Deleted),
-            )
-        };
-        let was_there = self.until_interrupted(start).await?;
+        self.until_interrupted(self.configure(&first)).await?;
         let (own, mut builder, mut next) = (identity(&first), Builder::default(), Some(first));
         loop {
             let project = match next.take() {
@@ -91,7 +87,7 @@ impl<'a> Session<'a> {
                 break;
             }
         }
-        self.clean_up(was_there).await
+        self.clean_up().await
     }
 
     async fn until_interrupted<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -105,7 +101,9 @@ impl<'a> Session<'a> {
     async fn await_change(&self, watcher: &mut Watcher, is_outdated: bool) -> Result<(), Error> {
         if !is_outdated {
             self.reporter.emit(Event::Watching);
-            while !self.take_in(&watcher.changes().await) {}
+            // What comes sooner may be a hook's doing.
+            let retries_from = self.has_failed.take().then(|| Instant::now() + Duration::from_millis(200));
+            while !self.take_in(&watcher.changes(retries_from).await) {}
         }
         Ok(())
     }
@@ -129,7 +127,12 @@ impl<'a> Session<'a> {
     }
 
     async fn reload(&self, own: &[Option<String>; 4]) -> Result<Project, Error> {
-        let mut project = (self.load)().map_err(Error::Input)?;
+        // A file that has only now become part of the project may be the one that is broken.
+        let watch_too = |problems: &Problems| {
+            let files = problems.iter().filter_map(|problem| Some(Input::new(problem.place.as_ref()?.file.as_ref())));
+            self.scope.borrow_mut().inputs.extend(files);
+        };
+        let mut project = (self.load)().inspect_err(watch_too).map_err(Error::Input)?;
         if identity(&project) != *own {
             let problem = Diagnostic::new("the project's name, namespace or context has changed");
             return Err(Error::Input(problem.hint("change it back, or start again").into()));
@@ -178,7 +181,7 @@ impl<'a> Session<'a> {
                     result.unwrap_or_else(|error| self.report(error));
                     return outdated.is_none();
                 }
-                changed = watcher.changes() => if self.take_in(&changed) {
+                changed = watcher.changes(None) => if self.take_in(&changed) {
                     outdated.take();
                 },
             }
@@ -187,6 +190,7 @@ impl<'a> Session<'a> {
 
     fn report(&self, error: Error) {
         if !matches!(error, Error::Interrupted) {
+            self.has_failed.set(true);
             self.reporter.emit(Event::Failed(&error.into_diagnostics()));
         }
     }
@@ -243,6 +247,7 @@ impl<'a> Session<'a> {
     async fn deploy(&self, engine: &Engine, project: &Project) -> Result<(), Error> {
         let started = Instant::now();
         let attach = async |plan: &Plan| {
+            self.was_there.set(self.was_there.get().or(Some(plan.finds_release())));
             self.attachment.lock().await.start(plan);
             true
         };
@@ -253,9 +258,10 @@ impl<'a> Session<'a> {
         self.attachment.lock().await.forward_services().await
     }
 
-    async fn clean_up(self, was_there: bool) -> Result<(), Error> {
-        let Self { engine, settings, reporter, attachment, backlogs, .. } = self;
+    async fn clean_up(self) -> Result<(), Error> {
+        let Self { engine, settings, reporter, attachment, backlogs, was_there, .. } = self;
         drop((attachment, backlogs));
+        let Some(was_there) = was_there.get() else { return Ok(()) };
         let (release, started) = (engine.store().release(), Instant::now());
         if was_there || !settings.cleans_up {
             reporter.note(&format!(

@@ -51,6 +51,8 @@ pub(crate) struct Syncer {
 struct Container {
     pod: Arc<Pod>,
     name: String,
+    /// Whether an earlier run of it has had all these changes, and so their hooks.
+    is_restarted: bool,
 }
 
 /// The numbers of the last changes that a container has got, and that were tried on it.
@@ -62,7 +64,7 @@ struct Progress {
 
 impl Syncer {
     pub(crate) async fn run(mut self) {
-        let mut progress = HashMap::<String, Progress>::new();
+        let (mut progress, mut hooked) = (HashMap::<String, Progress>::new(), HashMap::new());
         loop {
             let (backlog, pods) = (self.backlog.borrow_and_update().clone(), self.pods.borrow_and_update().clone());
             let mut behind = Vec::new();
@@ -70,13 +72,15 @@ impl Syncer {
                 for name in
                     pod.containers().filter(|own| backlog.is_for(own["image"].text())).map(|own| own["name"].text())
                 {
-                    let (status, container) =
-                        (pod.status_of(name), Container { pod: pod.clone(), name: name.to_owned() });
+                    let status = pod.status_of(name);
                     let own = progress.entry(status["containerID"].text().to_owned()).or_default();
                     if status["state"]["running"].is_object()
                         && backlog.files.values().any(|change| *change > own.tried)
                     {
                         own.tried = backlog.changes;
+                        let is_restarted =
+                            hooked.insert((pod.uid().to_owned(), name.to_owned()), own.tried) == Some(own.tried);
+                        let container = Container { pod: pod.clone(), name: name.to_owned(), is_restarted };
                         behind.push((own.done, (container, status["containerID"].text())));
                     }
                 }
@@ -130,7 +134,15 @@ impl Syncer {
         for (is_absolute, pairs) in pairs.into_group_map_by(|(_, to)| to.is_absolute()) {
             steps.push((words(&["tar", "-xmof", "-", "-C", if is_absolute { "/" } else { "." }]), pack(&pairs)?));
         }
-        self.run_hooks(&artifact.sync.hooks.before, &environment, containers).await?;
+        // A hook that restarts a container would otherwise do so for ever.
+        if containers.iter().any(|own| !own.is_restarted) {
+            self.run_hooks(
+                &artifact.sync.hooks.before,
+                &environment,
+                containers.iter().filter(|own| !own.is_restarted),
+            )
+            .await?;
+        }
         let update = async |container: &Container| {
             for (command, input) in &steps {
                 self.exec(container, command, input).await?;
@@ -141,8 +153,9 @@ impl Syncer {
         };
         let results = join_all(containers.iter().map(update)).await;
         // One container's failure must not keep the others' hooks from running.
-        let (updated, problems): (Vec<_>, Vec<Diagnostic>) =
+        let (mut updated, problems): (Vec<&Container>, Vec<Diagnostic>) =
             containers.iter().zip(results).map(|(own, result)| result.map(|()| own)).partition_result();
+        updated.retain(|own| !own.is_restarted);
         if !updated.is_empty() {
             self.run_hooks(&artifact.sync.hooks.after, &environment, updated).await?;
         }
@@ -174,7 +187,7 @@ impl Syncer {
 
     async fn exec(
         &self,
-        Container { pod, name }: &Container,
+        Container { pod, name, .. }: &Container,
         command: &[String],
         input: &[u8],
     ) -> Result<(), Diagnostic> {

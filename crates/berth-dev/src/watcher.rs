@@ -3,14 +3,14 @@
 //! The system's events only say when to look. What has changed comes from comparing two scans, which is right however
 //! an editor saves and whichever events are lost.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use berth_manifest::Diagnostic;
+use berth_manifest::{Diagnostic, Digest};
 use berth_project::Input;
 use notify::{RecommendedWatcher, RecursiveMode, Watcher as _};
 use tokio::sync::Notify;
@@ -51,6 +51,9 @@ pub(crate) fn scan(
     covers: impl Fn(&Path, bool) -> bool,
 ) -> (Stamps, HashSet<PathBuf>) {
     let (mut files, mut folders) = (Stamps::new(), HashSet::new());
+    // Each line that is printed into such a file would be another change.
+    let own_output = ["/dev/stdout", "/dev/stderr"]
+        .map(|stream| Path::new(stream).metadata().map(|own| (own.dev(), own.ino())).ok());
     for root in roots {
         folders.extend(root.ancestors().skip(1).find(|folder| folder.is_dir()).map(Path::to_owned));
         let entries = WalkDir::new(&root).follow_links(true).into_iter();
@@ -60,7 +63,12 @@ pub(crate) fn scan(
         {
             if entry.file_type().is_dir() {
                 folders.insert(entry.into_path());
-            } else if let Some(found) = entry.path().metadata().ok().filter(|found| found.is_file()) {
+            } else if let Some(found) = entry
+                .path()
+                .metadata()
+                .ok()
+                .filter(|found| found.is_file() && !own_output.contains(&Some((found.dev(), found.ino()))))
+            {
                 let target = entry.path_is_symlink().then(|| entry.path().canonicalize().ok()).flatten();
                 folders.extend(target.as_deref().and_then(Path::parent).map(Path::to_owned));
                 files.insert(
@@ -104,6 +112,8 @@ pub(crate) struct Watcher {
     unscanned: Option<Instant>,
     scope: Scope,
     files: Stamps,
+    /// Of the files that have changed, since a hook may write one again and again as it was.
+    contents: HashMap<PathBuf, Option<Digest>>,
     folders: HashSet<PathBuf>,
     reporter: Reporter,
 }
@@ -127,6 +137,7 @@ impl Watcher {
             unscanned: None,
             scope: Scope::default(),
             files: Stamps::new(),
+            contents: HashMap::new(),
             folders: HashSet::new(),
             reporter,
         })
@@ -158,8 +169,8 @@ impl Watcher {
         self.folders = folders;
     }
 
-    /// Nothing is lost if the future is dropped.
-    pub(crate) async fn changes(&mut self) -> Vec<PathBuf> {
+    /// From `retries_from` on, a file that is saved as it was counts too. Nothing is lost if the future is dropped.
+    pub(crate) async fn changes(&mut self, retries_from: Option<Instant>) -> Vec<PathBuf> {
         loop {
             if self.unscanned.is_none() {
                 self.stirred.notified().await;
@@ -167,7 +178,7 @@ impl Watcher {
             let started = *self.unscanned.get_or_insert_with(Instant::now);
             while timeout(QUIET, self.stirred.notified()).await.is_ok() && started.elapsed() < LONGEST_WAIT {}
             let (files, folders) = self.scope.scan();
-            let changed = differences(&self.files, &files);
+            let mut changed = differences(&self.files, &files);
             if started.elapsed() < DOUBT
                 && changed.iter().any(|file| files.get(file).is_none_or(|stamp| stamp.size == 0))
             {
@@ -176,6 +187,11 @@ impl Watcher {
             }
             (self.files, self.unscanned) = (files, None);
             self.watch(folders);
+            changed.retain(|file| {
+                let content = std::fs::read(file).map(Digest::of).ok();
+                self.contents.insert(file.clone(), content) != Some(content)
+                    || retries_from.is_some_and(|from| started > from)
+            });
             if !changed.is_empty() {
                 return changed;
             }

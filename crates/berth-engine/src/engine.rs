@@ -92,6 +92,22 @@ pub struct Summary {
     pub record: Vec<ObjectId>,
 }
 
+impl Summary {
+    fn of_nothing_to_delete(release: &ReleaseId) -> Self {
+        let (operation, outcome, counts) = (Operation::Delete, Outcome::Deleted, Counts::default());
+        Self {
+            release: release.clone(),
+            operation,
+            restores: None,
+            outcome,
+            revision: None,
+            changed: false,
+            counts,
+            record: Vec::new(),
+        }
+    }
+}
+
 /// Works on one release.
 #[derive(Clone)]
 pub struct Engine {
@@ -175,18 +191,6 @@ impl Engine {
         goal: Goal<'_>,
         confirm: impl AsyncFn(&Plan) -> bool,
     ) -> Result<Summary, Error> {
-        if matches!(goal, Goal::Delete) && !self.interruptible(self.has_traces()).await? {
-            return Ok(Summary {
-                release: self.store.release().clone(),
-                operation: Operation::Delete,
-                restores: None,
-                outcome: Outcome::Deleted,
-                revision: None,
-                changed: false,
-                counts: Counts::default(),
-                record: Vec::new(),
-            });
-        }
         let mut lock = None;
         let result = self.run_with(project, goal, confirm, &mut lock).await;
         self.release_lock(&mut lock).await;
@@ -205,6 +209,16 @@ impl Engine {
                 let prepared = self.prepare(project, goal);
                 // Bad input is reported at once, whatever the cluster does.
                 let ((app, plan), traces) = try_join!(prepared, self.store.traces().map(Ok))?;
+                // A run that was killed before its first record, or after its last, leaves chunks or a Lease and no head.
+                let traces = if plan.operation == Operation::Delete && plan.stored.is_none() {
+                    let traces = traces?;
+                    if traces.is_empty() {
+                        return self.check_not_recorded_elsewhere().await.map(|()| None);
+                    }
+                    Some(traces)
+                } else {
+                    traces.ok()
+                };
                 if !plan.terminating.is_empty() {
                     run::await_terminating(self, &plan).await?;
                     return Err(berth_state::Error::Changed(plan.release).into());
@@ -213,9 +227,11 @@ impl Engine {
                 if !confirm(&plan).await {
                     return Err(Error::Declined);
                 }
-                Ok((app, plan, traces.ok()))
+                Ok(Some((app, plan, traces)))
             };
-            let (app, mut plan, traces) = self.interruptible(decide).await?;
+            let Some((app, mut plan, traces)) = self.interruptible(decide).await? else {
+                return Ok(Summary::of_nothing_to_delete(self.store.release()));
+            };
             match run::execute(self, project, &app, &mut plan, lock).await {
                 Ok(summary) => {
                     let found = traces.zip(plan.stored.as_ref()).filter(|_| !summary.changed);
@@ -257,15 +273,6 @@ impl Engine {
         }
     }
 
-    /// A run that was killed before its first record, or after its last, leaves chunks or a Lease and no head.
-    async fn has_traces(&self) -> Result<bool, Error> {
-        let has_traces = !self.store.traces().await?.is_empty();
-        if !has_traces {
-            self.check_not_recorded_elsewhere().await?;
-        }
-        Ok(has_traces)
-    }
-
     /// A second record would know nothing of the first one's objects, and never prune them.
     pub(crate) async fn check_not_recorded_elsewhere(&self) -> Result<(), Error> {
         let Some(home) = self.store.other_home().await? else { return Ok(()) };
@@ -285,6 +292,7 @@ impl Engine {
             let app = App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await?;
             references::check_not_in_app(&app, read).map(|()| app)
         };
+        self.cluster.discover_ahead();
         let (operation, stored, mut app) = match goal {
             Goal::Delete => (Operation::Delete, self.store.head().await?, App::empty(project)),
             Goal::Rollback(number) => {

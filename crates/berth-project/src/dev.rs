@@ -36,6 +36,7 @@ pub struct Artifact {
     pub push: Option<bool>,
     /// The artifacts that it is built from.
     pub requires: Vec<Requirement>,
+    pub hooks: BuildHooks,
     pub sync: Sync,
     /// For `berth debug`: go, jvm, nodejs, python or netcore. By default, what the command and the variables suggest.
     pub runtime_type: Option<String>,
@@ -44,6 +45,14 @@ pub struct Artifact {
     pub other_builder: Option<String>,
     #[serde(skip)]
     pub place: Option<Place>,
+}
+
+/// Commands on this machine around each build.
+#[derive(Debug, Default, Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BuildHooks {
+    pub before: Vec<HostHook>,
+    pub after: Vec<HostHook>,
 }
 
 /// Builds with `docker build`.
@@ -212,7 +221,7 @@ impl Artifact {
         let dependencies =
             self.custom.iter().flat_map(|custom| custom.dependencies.paths.iter().chain(&custom.dependencies.ignore));
         for glob in self.sync.manual.iter().map(|rule| &rule.src).chain(dependencies) {
-            faults.extend(Pattern::new(glob).err().map(|error| format!("`{glob}` is not a valid glob: {}", error.msg)));
+            faults.extend(pattern(glob).err().map(|error| format!("`{glob}` is not a valid glob: {}", error.msg)));
         }
         for rule in self.sync.manual.iter().filter(|rule| !plain(&rule.src).starts_with(plain(&rule.strip))) {
             faults.push(format!("`{}` does not start with its `strip`, `{}`", rule.src, rule.strip));
@@ -223,6 +232,9 @@ impl Artifact {
                 SyncHook::Container { command } => command.is_empty(),
             };
             faults.extend(is_empty.then(|| "a sync hook has no command".into()));
+        }
+        for hook in self.hooks.before.iter_mut().chain(&mut self.hooks.after) {
+            faults.extend(hook.anchor(folder, place.clone()).is_empty().then(|| "a build hook has no command".into()));
         }
         faults.extend(Image::parse(&self.image).is_none().then(|| format!("`{}` is not an image's name", self.image)));
         faults.extend(
@@ -250,9 +262,15 @@ fn plain(glob: &str) -> &str {
     glob.trim_start_matches("./")
 }
 
+/// Within a name, `**` is the same as `*`.
+fn pattern(glob: &str) -> Result<Pattern, glob::PatternError> {
+    let part = |part: &str| if part == "**" { part.to_owned() } else { part.replace("**", "*") };
+    Pattern::new(&plain(glob).trim_end_matches('/').split('/').map(part).collect::<Vec<_>>().join("/"))
+}
+
 /// Whether a glob matches a whole relative path.
 pub fn matches(glob: &str, path: &str) -> bool {
-    Pattern::new(plain(glob).trim_end_matches('/')).is_ok_and(|glob| glob.matches_with(path, GLOB))
+    pattern(glob).is_ok_and(|glob| glob.matches_with(path, GLOB))
 }
 
 /// The one spelling of a path, which need not exist yet.

@@ -5,27 +5,47 @@ use std::path::{Path, PathBuf};
 use berth_manifest::Diagnostic;
 use itertools::Itertools;
 
-use crate::dev::{Artifact, Dev, resolved};
+use crate::dev::{Artifact, Dev, matches, resolved};
+use crate::sources::is_manifest;
 use crate::{Problems, Project, Surroundings, gather};
 
 /// A file, or a folder with what is not hidden in it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Input {
     pub path: PathBuf,
-    pub(crate) is_manifests_only: bool,
+    /// Present if only manifests are read: the glob below `path` that they match, or else nothing.
+    pub(crate) manifests: Option<String>,
 }
 
 impl Input {
-    pub(crate) fn new(path: &Path) -> Self {
-        Self { path: resolved(path), is_manifests_only: false }
+    pub fn new(path: &Path) -> Self {
+        Self { path: resolved(path), manifests: None }
     }
 
     /// For a folder, whether it may have files that are read.
     pub fn covers(&self, path: &Path, is_folder: bool) -> bool {
         let Ok(within) = path.strip_prefix(&self.path) else { return false };
         let is_hidden = within.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_read = is_folder || !self.is_manifests_only || crate::sources::is_manifest(path);
-        within.as_os_str().is_empty() || !is_hidden && is_read
+        let is_read = |glob: &String| match is_folder {
+            true => {
+                glob.is_empty()
+                    || glob
+                        .split('/')
+                        .zip(within)
+                        .take_while(|(part, _)| *part != "**")
+                        .all(|(part, name)| matches(part, &name.to_string_lossy()))
+            }
+            false => {
+                is_manifest(path)
+                    && (glob.is_empty() || within.ancestors().any(|own| matches(glob, &own.to_string_lossy())))
+            }
+        };
+        within.as_os_str().is_empty() || !is_hidden && self.manifests.as_ref().is_none_or(is_read)
+    }
+
+    /// Whether the file is there for the deploy alone, even within an artifact's context.
+    pub fn owns(&self, file: &Path, context: &Path) -> bool {
+        self.covers(file, false) && (self.manifests.is_some() || !context.starts_with(&self.path))
     }
 }
 

@@ -108,23 +108,15 @@ impl Writer {
         self.stored.head.latest.counts = counts;
     }
 
-    /// Deletes those of `secrets` that nothing refers to any more, and the head of a release that has kept nothing.
+    /// Deletes those of `secrets` that nothing refers to any more.
     pub async fn tidy(self, secrets: Vec<ObjectId>) -> Result<(), Error> {
-        let Self { store, stored, superseded } = &self;
-        let superseded = superseded.iter().map(|digest| store.shelf.chunk_name(*digest));
+        let superseded = self.superseded.iter().map(|digest| self.store.shelf.chunk_name(*digest));
         let names = secrets.into_iter().map(|secret| secret.name).chain(superseded).collect();
-        store.shelf.collect(names, stored.head.chunks()).await?;
-        if stored.head.latest.outcome == Outcome::Deleted
-            && stored.head.index.is_empty()
-            && stored.head.params.is_null()
-        {
-            let unchanged = json!({"preconditions": {"resourceVersion": stored.resource_version}});
-            store.cluster().delete(store.shelf.at(store.name()), unchanged).await?;
-        }
-        Ok(())
+        self.store.shelf.collect(names, self.stored.head.chunks()).await
     }
 
-    /// Records how far the run has come. A deleted release forgets its history, which holds its Secrets' values.
+    /// Records how far the run has come. A deleted release forgets its history, which holds its Secrets' values,
+    /// and if it has kept nothing, its head goes.
     pub async fn update(&mut self, outcome: Outcome, inventory: Inventory) -> Result<(), Error> {
         let chunks = pack_index(&inventory.index)?;
         let mut head = Head {
@@ -137,7 +129,13 @@ impl Writer {
         if outcome == Outcome::Deleted {
             head.earlier.clear();
         }
-        let stored = save(&self.store, Some(&self.stored), head, &chunks).await?;
+        let stored = if outcome == Outcome::Deleted && head.index.is_empty() && head.params.is_null() {
+            let unchanged = json!({"preconditions": {"resourceVersion": self.stored.resource_version}});
+            self.store.cluster().delete(self.store.shelf.at(self.store.name()), unchanged).await?;
+            Stored { head, resource_version: String::new() }
+        } else {
+            save(&self.store, Some(&self.stored), head, &chunks).await?
+        };
         self.superseded.extend(std::mem::replace(&mut self.stored, stored).head.index);
         Ok(())
     }

@@ -112,7 +112,9 @@ impl Launch {
     }
 
     fn insert(&mut self, at: usize, words: &[&str]) -> Result<(), Diagnostic> {
-        if self.words.is_empty() || matches!(self.program(), "sh" | "bash" | "ash" | "dash") {
+        if matches!(self.program(), "" | "sh" | "bash" | "ash" | "dash" | "tini" | "dumb-init")
+            || self.program().ends_with(".sh")
+        {
             return Err(Diagnostic::new("its command is not known, or is a script")
                 .hint("give it a `command` that starts the program itself"));
         }
@@ -136,9 +138,9 @@ impl Launch {
         let options =
             self.variable(variable).unwrap_or_default().split(' ').chain(self.words.iter().map(String::as_str));
         let mut rest = options.skip_while(|word| !word.contains(option)).peekable();
-        rest.peek()?;
+        let words = if *rest.peek()? == "--listen" { 2 } else { 1 };
         let address = |part: &str| part.rsplit(['=', ':']).next()?.parse().ok();
-        Some(rest.take(2).flat_map(|word| word.split(',')).find_map(address).unwrap_or(default))
+        Some(rest.take(words).flat_map(|word| word.split(',')).find_map(address).unwrap_or(default))
     }
 
     pub(super) fn write_to(self, container: &mut Value) -> Result<(), Diagnostic> {

@@ -164,6 +164,11 @@ impl Plan {
         self.new_namespaces.iter().chain(&self.hooks).chain(steps).chain(borrowed).chain(removed)
     }
 
+    /// Whether the release exists already.
+    pub fn finds_release(&self) -> bool {
+        self.stored.as_ref().is_some_and(|stored| stored.head.latest.outcome != berth_state::Outcome::Deleted)
+    }
+
     /// Others' objects, of which the release only sets images.
     pub fn borrowed(&self) -> impl Iterator<Item = &ObjectId> {
         self.borrowings.iter().map(|borrowing| &borrowing.change.object)

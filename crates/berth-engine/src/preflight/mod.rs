@@ -73,7 +73,9 @@ impl<'a> Preflight<'a> {
         let changed = plan.steps.iter().filter(|step| step.writes());
         let in_existing =
             changed.clone().filter(|step| !self.absent_namespaces.contains(&step.change.object.namespace));
-        let is_due = self.engine.options.preflight && (may_prune || changed.count() > 0);
+        // A delete has no dry runs, and asks all in one go later.
+        let is_due =
+            self.engine.options.preflight && plan.operation != Operation::Delete && (may_prune || changed.count() > 0);
         let record = ObjectId::new(kinds::SECRET, self.engine.store.namespace(), "");
         let changes = in_existing.map(|step| (&step.change.object, change_of(step)));
         is_due.then(|| berth_policy::first_questions(changes.chain([(&record, Change::Create)])))
@@ -92,14 +94,18 @@ impl<'a> Preflight<'a> {
         if !engine.options.preflight || !writes && self.project.policy.rules().is_empty() {
             return Ok(Vec::new());
         }
-        let mut problems = match self.record_problems.take() {
-            _ if !writes => Vec::new(),
-            Some(problems) => problems,
-            None => rights::to_record(engine).await?,
+        let asked = self.record_problems.take();
+        let to_record = async {
+            match asked {
+                _ if !writes => Ok(Vec::new()),
+                Some(problems) => Ok(problems),
+                None => rights::to_record(engine).await,
+            }
         };
         let (answers, deploy) = (std::mem::take(&mut self.answers), self.describe(plan));
         let app = self.project.params.marketplace.as_ref().filter(|_| writes && plan.operation == Operation::Deploy);
-        let (report, denied, constraints) = try_join!(
+        let (mut problems, report, denied, constraints) = try_join!(
+            to_record.err_into(),
             berth_policy::judge(&deploy, &self.project.policy, &self.lookup, answers).err_into(),
             rights::to_write(engine, &self.lookup.prober, self.app, plan),
             marketplace::check_constraints(engine, app),

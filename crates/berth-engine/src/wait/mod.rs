@@ -224,6 +224,8 @@ impl<'a> Waiter<'a> {
                 Diagnostic::new(format!("{} {state}", if hook.is_some() { "a hook" } else { "the writes" })).at(hook),
             );
         }
+        let trouble = self.engine.cluster.trouble().map(|trouble| self.engine.redactor.text(&trouble));
+        problems[0].notes.extend(trouble.map(|trouble| format!("a request was still being retried: {trouble}")));
         Err(Error::Failed(problems))
     }
 

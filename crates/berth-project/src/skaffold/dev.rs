@@ -1,6 +1,6 @@
 //! Reads a config's artifacts, forwards and log settings.
 
-use berth_manifest::{FieldPath, ValueExt, decode};
+use berth_manifest::{Diagnostic, FieldPath, ValueExt, decode};
 use serde_json::{Value, json};
 
 use super::Templates;
@@ -9,7 +9,7 @@ use crate::dev::{Artifact, Dev, Docker, Forward, Logs, Prefix};
 use crate::{Problems, gather};
 
 const OTHER_BUILDERS: [&str; 5] = ["bazel", "buildpacks", "jib", "kaniko", "ko"];
-const UNSUPPORTED: [&str; 7] = ["addHost", "hooks", "platforms", "pullParent", "secrets", "squash", "ssh"];
+const UNSUPPORTED: [&str; 6] = ["addHost", "platforms", "pullParent", "secrets", "squash", "ssh"];
 
 pub(super) fn read(config: &Config, templates: &Templates, with_artifacts: bool) -> Result<Dev, Problems> {
     let Config { pipeline, origin, folder, .. } = config;
@@ -50,6 +50,11 @@ pub(super) fn read(config: &Config, templates: &Templates, with_artifacts: bool)
         }
         decode::<Forward>(forward, &origin.descend(&path), &[])
     };
+    if with_artifacts && !pipeline.build.hooks.is_null() {
+        let problem =
+            Diagnostic::new("Berth does not support `build.hooks`").hint("move them to an artifact's `hooks`");
+        return Err(problem.at(origin.place(&FieldPath::of(&["build", "hooks"]))).into());
+    }
     let logs: Option<Logs> = decode(pipeline.deploy.logs.clone(), &within(&["deploy", "logs"]), &[])?;
     let logs = logs.unwrap_or_default();
     let dev = Dev {

@@ -106,6 +106,7 @@ pub(super) struct Activation {
 pub(super) struct Build {
     pub(super) artifacts: Vec<Artifact>,
     pub(super) local: Value,
+    pub(super) hooks: Value,
 }
 
 #[derive(Deserialize)]

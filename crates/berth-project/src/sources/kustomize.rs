@@ -60,8 +60,8 @@ impl Kustomization {
     /// What it reads, or where that cannot be known, the folders in which that is likely to be.
     pub(crate) fn files(&self) -> Vec<PathBuf> {
         let mut inputs = Inputs::default();
-        let is_complete = inputs.add_folder(Path::new(&self.target)).is_some();
-        inputs.files.into_iter().chain(inputs.seen.into_iter().filter(|_| !is_complete)).sorted().collect()
+        inputs.add_folder(Path::new(&self.target));
+        inputs.files.into_iter().chain(inputs.seen.into_iter().filter(|_| inputs.is_incomplete)).sorted().collect()
     }
 
     /// The hash of the program and of all that it will read, if that can be known.
@@ -71,20 +71,25 @@ impl Kustomization {
         let stamp = program.metadata().ok().filter(|_| self.arguments.iter().all(is_plain))?;
         let mut inputs = Inputs::default();
         inputs.hash.update(format!("{program:?} {} {:?}", stamp.len(), stamp.modified().ok()?));
-        inputs.add_folder(Path::new(&self.target))?;
-        Some(inputs.hash.finalize().into())
+        inputs.add_folder(Path::new(&self.target));
+        (!inputs.is_incomplete).then(|| inputs.hash.finalize().into())
     }
 }
 
 #[derive(Default)]
 struct Inputs {
+    is_incomplete: bool,
     files: Vec<PathBuf>,
     hash: Sha256,
     seen: HashSet<PathBuf>,
 }
 
 impl Inputs {
-    fn add_folder(&mut self, folder: &Path) -> Option<()> {
+    fn add_folder(&mut self, folder: &Path) {
+        self.is_incomplete |= self.try_folder(folder).is_none();
+    }
+
+    fn try_folder(&mut self, folder: &Path) -> Option<()> {
         let folder = folder.canonicalize().ok()?;
         if !self.seen.insert(folder.clone()) {
             return Some(());
@@ -92,13 +97,15 @@ impl Inputs {
         let file = KUSTOMIZATION_FILES.iter().map(|name| folder.join(name)).find(|file| file.is_file())?;
         self.add_file(&file)?;
         let (kustomization, _) = yaml::load_all(&Source::open(&file).ok()?).into_iter().next()?.ok()?;
-        if OPAQUE_KEYS.iter().any(|key| !kustomization[key].is_null()) {
-            return None;
-        }
+        self.is_incomplete |= OPAQUE_KEYS.iter().any(|key| !kustomization[key].is_null());
         for entry in ["resources", "bases", "components"].iter().flat_map(|key| kustomization[key].items()) {
             // What is neither a file nor a kustomization here is remote.
             let path = folder.join(entry.text());
-            if path.is_file() { self.add_file(&path).map(drop) } else { self.add_folder(&path) }?;
+            if path.is_file() {
+                self.add_file(&path)?;
+            } else {
+                self.add_folder(&path);
+            }
         }
         let others =
             kustomization.entries().filter(|(key, _)| !matches!(key.as_str(), "resources" | "bases" | "components"));
@@ -115,6 +122,7 @@ impl Inputs {
         if is_path_setting && text.contains("://") {
             return None;
         }
+        self.files.extend(is_path_setting.then(|| folder.join(text)));
         // A generator's file can be given as KEY=PATH.
         let paths = [Some(text), text.split_once('=').map(|(_, path)| path)].into_iter().flatten();
         for path in paths.map(|path| folder.join(path)).filter(|path| path.is_file()) {

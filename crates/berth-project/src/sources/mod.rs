@@ -98,7 +98,10 @@ impl Source {
         };
         let all = match self {
             Self::Manifests(locations) => {
-                let input = |path: &PathBuf| Input { is_manifests_only: true, ..Input::new(files::base(path)) };
+                let input = |path: &PathBuf| {
+                    let glob = path.strip_prefix(files::base(path)).unwrap_or(path).to_string_lossy().into();
+                    Input { manifests: Some(glob), ..Input::new(files::base(path)) }
+                };
                 return paths(locations).iter().map(input).collect();
             }
             Self::Substituted(files) => files.clone(),

@@ -38,9 +38,9 @@ impl Printer {
                     .or_insert(PREFIX_COLOURS[known % PREFIX_COLOURS.len()]);
                 let prefix = if prefix.is_empty() { String::new() } else { paint(colour.on_default(), prefix) + " " };
                 let line = format!("{prefix}{}\n", plain(anstream::adapter::strip_str(line)));
-                let written = state.progress.above(|| anstream::stdout().write_all(line.as_bytes()));
+                let display = state.progress.display();
                 drop(state);
-                self.note_failure(written);
+                self.note_failure(display.above(|| anstream::stdout().write_all(line.as_bytes())));
             }
             Event::Forwarding { address, object, port } => {
                 say("forward", format!("{address} → port {port} of {object}"))

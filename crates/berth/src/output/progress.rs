@@ -22,6 +22,17 @@ pub(super) struct Progress {
     downloading: String,
 }
 
+pub(super) struct Display(Option<MultiProgress>);
+
+impl Display {
+    pub(super) fn above<T>(&self, write: impl FnOnce() -> T) -> T {
+        match &self.0 {
+            Some(live) => live.suspend(write),
+            None => write(),
+        }
+    }
+}
+
 impl Default for Progress {
     fn default() -> Self {
         let live = Some(MultiProgress::new()).filter(|live| std::io::stderr().is_terminal() && !live.is_hidden());
@@ -39,14 +50,11 @@ impl Progress {
         } else {
             text
         };
-        self.above(|| _ = std::io::stderr().write_all(text.as_bytes()));
+        self.display().above(|| _ = std::io::stderr().write_all(text.as_bytes()));
     }
 
-    pub(super) fn above<T>(&self, write: impl FnOnce() -> T) -> T {
-        match &self.live {
-            Some(live) => live.suspend(write),
-            None => write(),
-        }
+    pub(super) fn display(&self) -> Display {
+        Display(self.live.clone())
     }
 
     pub(super) fn clear(&mut self) {

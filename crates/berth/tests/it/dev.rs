@@ -6,7 +6,7 @@ use std::time::Instant;
 use berth_manifest::ValueExt;
 
 use crate::support::manifests::*;
-use crate::support::{Running, Scene, eventually};
+use crate::support::{BERTH, Outcome, Running, Scene, corpus, eventually};
 use crate::terminal::on_terminal;
 
 const IDLE: &str = "watching for changes";
@@ -212,4 +212,34 @@ fn only_images_that_no_node_has_are_loaded_into_k3d() {
         calls.lines().filter(|call| call.starts_with("k3d")).collect::<Vec<_>>(),
         ["k3d image import --cluster one -- shop:1"]
     );
+}
+
+#[test]
+fn skaffolds_own_examples_are_built_with_their_hooks() {
+    let Some(examples) = corpus("skaffold-v4beta14") else { return };
+    for (name, said) in [("lifecycle-hooks", "built"), ("hot-reload", "built"), ("microservices", "building base")] {
+        let scene = Scene::new();
+        Outcome::of(scene.command("cp", "-rL --no-preserve=mode").arg(examples.join(name)).arg("app")).ok();
+        scene.stand_in("docker", "");
+        let outcome = scene.start("dev app --no-wait --no-hooks --port-forward=off").until(IDLE).interrupt();
+        outcome.ok().says(said).says("revision 1").omits("error");
+    }
+}
+
+#[test]
+fn only_what_a_glob_matches_is_a_manifest_and_the_loops_own_output_is_no_change() {
+    let scene = Scene::new();
+    scene.write(
+        "berth.yaml",
+        "sources: [{manifests: ['k8s-*']}]\nartifacts: [{image: shop, custom: {buildCommand: echo made}}]",
+    );
+    scene.write("k8s-web.yaml", &deployment("web", 0).replace(IMAGE, "shop")).write("package.json", "{}");
+    let dev =
+        Running::start(scene.command("sh", "-c").arg(format!("exec {BERTH} dev -n {} >dev.log 2>&1", scene.namespace)));
+    let idle = |times| eventually("it is idle", || scene.read("dev.log").matches(IDLE).count() == times);
+    idle(1);
+    scene.write("package.json", "{ }");
+    idle(2);
+    dev.interrupt().ok();
+    assert_eq!(scene.read("dev.log").matches("[shop] made").count(), 2);
 }

@@ -1,10 +1,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
-use crate::support::Scene;
 use crate::support::manifests::*;
 use crate::support::proxy::{Fault, FaultProxy};
+use crate::support::{Outcome, Scene, seed};
 
 #[test]
 fn every_request_survives_a_passing_fault() {
@@ -91,4 +92,72 @@ fn a_webhook_of_the_deploy_itself_does_not_block_its_repair() {
         annotated(&config_map("a", "a: c"), "berth.dev/depends-on: ValidatingWebhookConfiguration/$NS-configmaps");
     scene.app(&[&webhook("Ignore"), &repaired]).deploy("").ok().says("a webhook of this deploy is not answering yet");
     assert_eq!(scene.get("configmap/a")["data"]["a"], "c");
+}
+
+#[test]
+fn a_seeded_mix_of_faults_changes_no_result() {
+    let scene = Scene::new();
+    let random = Mutex::new(fastrand::Rng::with_seed(seed()));
+    let proxy = FaultProxy::start(&scene, move |request| {
+        let (is_watch, is_page) = (request.line.contains("watch=true"), request.line.contains("limit=500"));
+        match random.lock().unwrap().u8(..40) {
+            0..16 if is_watch => Fault::Expire,
+            0..12 if is_page => Fault::Status(410, "the provided continue parameter is too old"),
+            0 => Fault::Status(429, "too many requests"),
+            1 => Fault::Stall,
+            2 | 3 => Fault::Status(502, "bad gateway"),
+            4 | 5 => Fault::Drop,
+            6..9 if !is_watch => Fault::LoseReply,
+            _ => Fault::None,
+        }
+    });
+    let run = |command: &str| proxy.berth(&scene, &format!("{command} --yes --request-timeout 2s")).finish().ok();
+    for (replicas, name) in [(1, "old"), (2, "new")] {
+        scene.app(&[&deployment("web", replicas), &service("web", ""), &config_map(name, "")]);
+        run("deploy app.yaml");
+        assert_eq!(scene.get("deployment/web")["status"]["availableReplicas"], replicas);
+    }
+    run("rollback");
+    assert_eq!(scene.names("configmaps,leases"), ["configmap/old"]);
+    run("delete");
+    assert!(scene.names("configmaps,deployments,services,leases,secrets").is_empty());
+}
+
+/// From the first write of the ConfigMap on, the server is away for `outage`.
+fn deploy_through_outage(scene: &Scene<'_>, outage: Duration, flags: &str) -> Outcome {
+    let began = OnceLock::<Instant>::new();
+    let proxy = FaultProxy::start(scene, move |request| match began.get() {
+        None if request.is_write() && request.line.contains("/configmaps/") => {
+            began.get_or_init(Instant::now);
+            Fault::LoseReply
+        }
+        Some(began) if began.elapsed() < outage => Fault::Drop,
+        _ => Fault::None,
+    });
+    proxy.berth(scene, &format!("deploy app.yaml --yes --lease-seconds 2 {flags}")).finish()
+}
+
+#[test]
+fn a_restart_of_the_server_is_waited_out_or_ends_at_the_timeout() {
+    let scene = Scene::new();
+    let app = |value| scene.app(&[&config_map("a", value), &web("", "envFrom: [{configMapRef: {name: a}}]")]);
+    // Longer than the lock lasts.
+    deploy_through_outage(app("a: one"), Duration::from_secs(3), "").ok().says("2 created");
+    deploy_through_outage(app("a: two"), Duration::from_secs(4), "--timeout 1s").exits(1).says("timed out after 1s");
+    scene.deploy("").ok();
+    assert_eq!(scene.get("configmap/a")["data"]["a"], "two");
+    assert_eq!(scene.writes(|| drop(scene.deploy("").ok())), [""; 0]);
+}
+
+#[test]
+fn a_webhook_that_stays_down_is_named_at_the_timeout() {
+    let scene = Scene::new();
+    let proxy =
+        FaultProxy::start(&scene, |request| match request.is_write() && request.line.contains("/configmaps/") {
+            true => Fault::Status(500, r#"failed calling webhook "a.example.com": connection refused"#),
+            false => Fault::None,
+        });
+    let outcome = proxy.berth(scene.app(&[&config_map("a", "")]), "deploy app.yaml --yes --timeout 1s").finish();
+    outcome.exits(1).says("a.example.com");
+    scene.deploy("").ok().says("1 created");
 }

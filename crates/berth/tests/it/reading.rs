@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use berth_manifest::ValueExt;
 use serde_json::{Value, json};
 
-use crate::support::manifests::config_map;
+use crate::support::manifests::*;
 use crate::support::{BERTH, Outcome, Running, Scene};
 
 fn rendered_names(outcome: Outcome) -> Vec<String> {
@@ -126,4 +126,64 @@ fn render_sets_the_namespace_only_where_one_belongs() {
         .map(|object| object["metadata"]["namespace"].clone())
         .collect::<Value>();
     assert_eq!(namespaces, json!(["given", "own", null]));
+}
+
+#[test]
+fn every_kind_of_file_may_be_saved_on_windows_in_a_folder_with_spaces() {
+    let files = [
+        (
+            "berth.yaml",
+            "--- # the app\nname: a\nsources: [{manifests: [mes données]}]\nparams:\n  word: {}\n".to_owned(),
+        ),
+        ("values.yaml", "# nothing yet\nword:\tcafé\t# a tab\n".into()),
+        ("policy.yaml", "RegistryEnforcer:\n  registries: [other.test]\n---\n".into()),
+        (
+            "mes données/é.yaml",
+            pod("a", IMAGE).replace("name: a", "name: a\n  annotations: {word: '${{ params.word }}'}"),
+        ),
+    ];
+    let encodings: [fn(&str) -> Vec<u8>; 4] = [
+        |text| text.into(),
+        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ];
+    for encode in encodings {
+        let scene = Scene::offline();
+        scene.write("mes données/README.md", "# Not a manifest");
+        files.iter().for_each(|(name, text)| std::fs::write(scene.path(name), encode(text)).unwrap());
+        assert_eq!(scene.render("--values values.yaml")[0]["metadata"]["annotations"]["word"], "café");
+        scene.run(BERTH, "check --values values.yaml --policy policy.yaml").exits(3).says("mes données/é.yaml:6:");
+    }
+    let scene = Scene::offline();
+    scene
+        .app(&["kind: Pod\nmetadata:\n\tname: a"])
+        .run(BERTH, "render app.yaml")
+        .exits(2)
+        .says("tab")
+        .says("app.yaml:3");
+}
+
+#[test]
+fn input_past_a_limit_is_refused_under_a_memory_cap() {
+    let scene = Scene::new();
+    let capped = |arguments: &str| scene.run("prlimit", &format!("--data=1500000000 {BERTH} {arguments}"));
+    let doubling: String = (1..60).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
+    scene.write("aliases.yaml", &format!("a0: &a0 text\n{doubling}")).write("deep.json", &"[".repeat(1_000_000));
+    capped("render aliases.yaml").exits(2).says("aliases");
+    capped("render deep.json").exits(2).says("100");
+    capped("render /dev/zero").exits(2).says("limit of 256 MiB");
+    scene.write("berth.yaml", "sources: [{manifests: [app.yaml]}]");
+    let grown = (0..9).fold("'0123456789'".to_owned(), |inner, _| format!("[{inner}].map(s, s+s+s+s+s+s+s+s+s+s)[0]"));
+    scene.app(&[&config_map("a", &format!("a: \"${{{{ {grown} }}}}\""))]);
+    capped("render").exits(2).says("limit");
+
+    scene.script("bomb", "head -c 400000000 /dev/zero | gzip -1 | head -c 1400000 >state").run("./bomb", "").ok();
+    let piece = std::fs::read(scene.path("state")).unwrap();
+    for (name, part) in ["", "-part-1"].into_iter().zip(piece.chunks(700_000)) {
+        std::fs::write(scene.path("tfstate"), part).unwrap();
+        scene.kubectl(&format!("create secret generic tfstate-default-bomb{name} --from-file tfstate")).ok();
+    }
+    scene.kubectl("label secrets --all tfstate=true tfstateSecretSuffix=bomb tfstateWorkspace=default").ok();
+    capped("tfstate pull --secret-suffix bomb -n $NS").says("expands past the limit of 256 MiB");
 }

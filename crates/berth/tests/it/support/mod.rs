@@ -43,3 +43,8 @@ pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(100));
     }
 }
+
+/// `SEED` varies the tests that draw at random.
+pub(crate) fn seed() -> u64 {
+    std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())
+}

@@ -35,7 +35,7 @@ pub(crate) struct Request {
     /// Such as `PATCH /api/v1/...`.
     pub(crate) line: String,
     headers: Vec<String>,
-    body: Vec<u8>,
+    pub(crate) body: Vec<u8>,
 }
 
 impl Request {
@@ -72,6 +72,10 @@ pub(crate) enum Fault {
     Drop,
     /// Closes it once the request has taken effect.
     LoseReply,
+    /// Never answers.
+    Stall,
+    /// Starts a watch, and ends it as too old.
+    Expire,
 }
 
 /// Speaks plain HTTP/1.1 to Berth, and to the cluster through `kubectl proxy`.
@@ -95,6 +99,16 @@ impl FaultProxy {
                 Fault::None => io::copy(&mut forward()?, &mut &client).map(drop),
                 Fault::LoseReply => io::copy(&mut forward()?, &mut io::sink()).map(drop),
                 Fault::Drop => Ok(()),
+                Fault::Stall => io::copy(&mut &client, &mut io::sink()).map(drop),
+                Fault::Expire => {
+                    let status = serde_json::json!({"kind": "Status", "status": "Failure", "code": 410, "reason": "Expired", "message": "too old"});
+                    respond(
+                        &client,
+                        200,
+                        "",
+                        format!("{}\n", serde_json::json!({"type": "ERROR", "object": status})).as_bytes(),
+                    )
+                }
                 Fault::Status(code, message) => {
                     let status = serde_json::json!({"kind": "Status", "code": code, "message": message});
                     respond(
@@ -135,7 +149,7 @@ pub(crate) fn kill_at_each_write(scene: &Scene<'_>, start: impl Fn(&FaultProxy) 
             }
         }
     });
-    let mut coin = fastrand::Rng::with_seed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()));
+    let mut coin = fastrand::Rng::with_seed(super::seed());
     for write in 1.. {
         seen.store(0, Ordering::SeqCst);
         fatal.store(write, Ordering::SeqCst);
