@@ -1,6 +1,6 @@
 //! Reads a config's artifacts, forwards and log settings.
 
-use berth_manifest::{Diagnostic, FieldPath, ValueExt, decode};
+use berth_manifest::{FieldPath, ValueExt, decode};
 use serde_json::{Value, json};
 
 use super::Templates;
@@ -35,6 +35,9 @@ pub(super) fn read(config: &Config, templates: &Templates, with_artifacts: bool)
         }
         (value["image"], value["requires"], value["push"]) =
             (json!(artifact.image), json!(artifact.requires), pipeline.build.local["push"].clone());
+        let list = |hooks: &Value, phase| hooks[phase].items().to_vec();
+        let (shared, own) = (&pipeline.build.hooks, &value["hooks"]);
+        value["hooks"] = json!({"before": ([list(shared, "before"), list(own, "before")].concat()), "after": ([list(own, "after"), list(shared, "after")].concat())});
         let artifact: Artifact = decode(value, &origin.descend(&path), &UNSUPPORTED)?;
         let by_default = (artifact.custom.is_none() && other_builder.is_none()).then(Docker::default);
         Ok(Artifact {
@@ -50,11 +53,6 @@ pub(super) fn read(config: &Config, templates: &Templates, with_artifacts: bool)
         }
         decode::<Forward>(forward, &origin.descend(&path), &[])
     };
-    if with_artifacts && !pipeline.build.hooks.is_null() {
-        let problem =
-            Diagnostic::new("Berth does not support `build.hooks`").hint("move them to an artifact's `hooks`");
-        return Err(problem.at(origin.place(&FieldPath::of(&["build", "hooks"]))).into());
-    }
     let logs: Option<Logs> = decode(pipeline.deploy.logs.clone(), &within(&["deploy", "logs"]), &[])?;
     let logs = logs.unwrap_or_default();
     let dev = Dev {

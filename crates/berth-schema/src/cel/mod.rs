@@ -1,5 +1,6 @@
 //! Evaluates Kubernetes' CEL expressions on JSON.
 
+mod bounds;
 mod functions;
 
 use std::collections::HashMap;
@@ -34,6 +35,7 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
 static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
     let mut context = Context::with_env(ENVIRONMENT.clone());
     functions::add_all(&mut context);
+    bounds::add_guard(&mut context);
     context
 });
 
@@ -48,6 +50,8 @@ pub enum Fault {
     Undeclared(String),
     #[error("it takes more than {MAX_ITERATIONS} steps")]
     TooCostly,
+    #[error("a value grows past the limit of {} MiB", bounds::MAX_VALUE_BYTES >> 20)]
+    TooLarge,
     #[error("{0}")]
     Other(String),
 }
@@ -109,13 +113,17 @@ impl Scope {
     }
 
     fn evaluate(&self, expression: &str) -> Result<cel::Value, Fault> {
-        let program = parse(expression)?;
-        self.context.resolve(&program).map_err(|error| match error {
+        self.run(&*parse(expression)?)
+    }
+
+    fn run(&self, program: &IdedExpr) -> Result<cel::Value, Fault> {
+        self.context.resolve(program).map_err(|error| match error {
             ExecutionError::NoSuchKey(key) => {
                 self.broken.get(&**key).cloned().unwrap_or(Fault::NoSuchKey(key.to_string()))
             }
             ExecutionError::UndeclaredReference(name) => Fault::Undeclared(name.to_string()),
             ExecutionError::IterationBudgetExceeded { .. } => Fault::TooCostly,
+            ExecutionError::FunctionError { function, .. } if function == bounds::GUARD => Fault::TooLarge,
             ExecutionError::NoSuchOverload(overload) => Fault::Other(overload.to_string()),
             ExecutionError::IndexOutOfBounds(_) => Fault::Other("an index is out of range".into()),
             _ => Fault::Other("an operator or a function does not take the values that it is given".into()),
@@ -131,7 +139,9 @@ impl Scope {
     }
 
     pub fn value(&self, expression: &str) -> Result<Value, Fault> {
-        self.evaluate(expression)?.json().map_err(|_| Fault::Other("its value has no form in JSON".into()))
+        let mut program = IdedExpr::clone(&*parse(expression)?);
+        bounds::guard(&mut program);
+        self.run(&program)?.json().map_err(|_| Fault::Other("its value has no form in JSON".into()))
     }
 
     /// What a validation that has failed says.
@@ -220,6 +230,11 @@ mod tests {
         assert_eq!(scope.holds("object.other == 1"), Err(Fault::NoSuchKey("other".into())));
         assert!(matches!(scope.holds("variables.broken"), Err(Fault::Undeclared(_))));
         assert_eq!(scope.holds("lists.range(2000).all(a, lists.range(2000).all(b, true))"), Err(Fault::TooCostly));
+        assert_eq!(scope.value("[1, 2].filter(a, a > 1).map(a, {'b': [a, a + 1], 'c': 0})[0].b"), Ok(json!([2, 3])));
+        for step in ["s + s", "[s, s]", "{'a': s, 'b': s}"] {
+            let doubled = format!("[lists.range(9999).map(a, 'text').join()]{}", format!(".map(s, {step})").repeat(12));
+            assert_eq!(scope.value(&doubled), Err(Fault::TooLarge));
+        }
         assert!(matches!(scope.holds(&"(".repeat(5000)), Err(Fault::Syntax(_))));
     }
 }

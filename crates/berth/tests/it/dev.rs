@@ -220,7 +220,7 @@ fn skaffolds_own_examples_are_built_with_their_hooks() {
     for (name, said) in [("lifecycle-hooks", "built"), ("hot-reload", "built"), ("microservices", "building base")] {
         let scene = Scene::new();
         Outcome::of(scene.command("cp", "-rL --no-preserve=mode").arg(examples.join(name)).arg("app")).ok();
-        scene.stand_in("docker", "");
+        scene.stand_in("docker", "").script("app/hook.sh", "");
         let outcome = scene.start("dev app --no-wait --no-hooks --port-forward=off").until(IDLE).interrupt();
         outcome.ok().says(said).says("revision 1").omits("error");
     }

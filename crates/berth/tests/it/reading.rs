@@ -167,11 +167,12 @@ fn every_kind_of_file_may_be_saved_on_windows_in_a_folder_with_spaces() {
 #[test]
 fn input_past_a_limit_is_refused_under_a_memory_cap() {
     let scene = Scene::new();
-    let capped = |arguments: &str| scene.run("prlimit", &format!("--data=1500000000 {BERTH} {arguments}"));
+    // The allocator reserves by the gigabyte.
+    let capped = |arguments: &str| scene.run("prlimit", &format!("--data=3000000000 {BERTH} {arguments}"));
     let doubling: String = (1..60).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
     scene.write("aliases.yaml", &format!("a0: &a0 text\n{doubling}")).write("deep.json", &"[".repeat(1_000_000));
     capped("render aliases.yaml").exits(2).says("aliases");
-    capped("render deep.json").exits(2).says("100");
+    capped("render deep.json").exits(2).says("recursion limit");
     capped("render /dev/zero").exits(2).says("limit of 256 MiB");
     scene.write("berth.yaml", "sources: [{manifests: [app.yaml]}]");
     let grown = (0..9).fold("'0123456789'".to_owned(), |inner, _| format!("[{inner}].map(s, s+s+s+s+s+s+s+s+s+s)[0]"));

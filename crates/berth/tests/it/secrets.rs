@@ -42,7 +42,7 @@ fn plant(scene: &Scene<'_>, version: &str, flaw: &str) {
         "state.json",
         &serde_json::json!({"version": 4, "serial": 1, "lineage": "a", "outputs": outputs}).to_string(),
     );
-    scene.berth("tfstate push state.json --secret-suffix infra --force").ok();
+    scene.run(BERTH, "tfstate push state.json --secret-suffix infra --force -n $NS").ok();
     let reads = [
         "params.fromFile",
         "params.fromValues",
