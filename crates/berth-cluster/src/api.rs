@@ -1,5 +1,7 @@
 //! The verbs of the Kubernetes API.
 
+use std::fmt::Display;
+
 use berth_manifest::GroupKind;
 use bytes::Bytes;
 use http::Method;
@@ -53,6 +55,10 @@ pub struct Selector {
 impl Selector {
     pub fn labels(labels: impl Into<String>) -> Self {
         Self { labels: labels.into(), ..Self::default() }
+    }
+
+    pub fn matching(labels: impl IntoIterator<Item = (impl Display, impl Display)>) -> Self {
+        Self::labels(labels.into_iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","))
     }
 
     pub fn field(field: &str, value: &str) -> Self {

@@ -1,11 +1,12 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{Method, Request, Response};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::credentials::Credentials;
@@ -184,13 +185,9 @@ impl Cluster {
         Self { queues: false, ..self.clone() }
     }
 
-    fn last_trouble(&self) -> MutexGuard<'_, Option<(String, Error)>> {
-        self.shared.trouble.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Why a request is being retried, if one is.
     pub fn trouble(&self) -> Option<String> {
-        self.last_trouble().as_ref().map(|(subject, error)| format!("{subject}: {error}"))
+        self.shared.trouble.lock().as_ref().map(|(subject, error)| format!("{subject}: {error}"))
     }
 
     /// The body of a successful reply. A write may take effect twice, since a lost reply is retried too.
@@ -207,7 +204,7 @@ impl Cluster {
             let (error, retry_after) = match reply {
                 Ok(reply) if reply.status().is_success() => {
                     if first_failure.is_some() {
-                        self.last_trouble().take_if(|(subject, _)| *subject == call.subject);
+                        self.shared.trouble.lock().take_if(|(subject, _)| *subject == call.subject);
                     }
                     self.report_warnings(call, &reply);
                     return Ok(reply.into_body());
@@ -235,7 +232,7 @@ impl Cluster {
             if failing_for > QUIET_PERIOD && !std::mem::replace(&mut has_reported, true) {
                 self.notify(Notice::Retrying { subject: &call.subject, error: &error });
             }
-            *self.last_trouble() = Some((call.subject.clone(), error));
+            *self.shared.trouble.lock() = Some((call.subject.clone(), error));
             tokio::time::sleep(pause).await;
             backoff = (backoff * 2).min(Duration::from_secs(2));
         }

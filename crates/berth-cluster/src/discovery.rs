@@ -4,10 +4,11 @@
 //! and neither do hundreds of CRDs.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_manifest::{GroupKind, ValueExt, kinds};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -153,12 +154,12 @@ impl Cluster {
 
     /// Makes later lookups ask the server again.
     pub fn forget_discovery(&self) {
-        self.shared.discovery.documents.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.shared.discovery.documents.lock().clear();
     }
 
     async fn discovery_document(&self, path: String) -> Result<Arc<Value>, Error> {
         let documents = &self.shared.discovery.documents;
-        let cell = documents.lock().unwrap_or_else(PoisonError::into_inner).entry(path.clone()).or_default().clone();
+        let cell = documents.lock().entry(path.clone()).or_default().clone();
         let fetch = || async {
             let accept = if path == ALL_GROUPS { AGGREGATED } else { "application/json" };
             let reply = self

@@ -43,9 +43,7 @@ impl Error {
     }
 
     pub(crate) fn unreachable(server: &str, error: &(dyn std::error::Error + 'static)) -> Self {
-        // The outer errors of a network stack only name its layers.
-        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        Self::Unreachable { server: server.to_owned(), cause: cause.to_string() }
+        Self::Unreachable { server: server.to_owned(), cause: berth_manifest::network::root_cause(error) }
     }
 
     pub(crate) fn from_kube(server: &str, error: kube::Error) -> Self {
@@ -80,7 +78,6 @@ impl From<Status> for Error {
 #[serde(default)]
 pub struct Status {
     pub code: u16,
-    pub reason: String,
     pub message: String,
     details: Details,
 }

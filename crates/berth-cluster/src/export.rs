@@ -19,9 +19,7 @@ impl Cluster {
                 user["client-key-data"] = BASE64_STANDARD.encode(key).into();
             }
         }
-        let pem = |der: &Vec<u8>| {
-            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der))
-        };
+        let pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
         let authorities = config.root_cert.as_ref().filter(|_| !config.accept_invalid_certs);
         let cluster = json!({
             "server": config.cluster_url.to_string().trim_end_matches('/'),

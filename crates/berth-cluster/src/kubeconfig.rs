@@ -1,4 +1,3 @@
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -155,7 +154,7 @@ fn from_kubeconfig(
     file.clusters = vec![config::NamedCluster { name: name.clone(), cluster: Some(cluster), ..Default::default() }];
     file.auth_infos = vec![config::NamedAuthInfo { name: name.clone(), auth_info: Some(user), ..Default::default() }];
     file.current_context = Some(name);
-    let mut config = Config::try_from(file).map_err(|error| Error::Config(format!("bad kubeconfig: {error}")))?;
+    let mut config = Config::try_from(file).map_err(crate::transport::bad_config)?;
 
     // kubectl always obeys `proxy-url`, and never sends loopback traffic to a proxy from the environment.
     if explicit_proxy.is_some() || is_loopback(&config.cluster_url) {
@@ -235,6 +234,5 @@ fn override_user(user: &mut config::AuthInfo, options: &ConnectOptions) {
 }
 
 fn is_loopback(url: &http::Uri) -> bool {
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    url.host().is_some_and(berth_manifest::network::is_loopback)
 }

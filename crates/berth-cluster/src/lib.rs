@@ -1,6 +1,7 @@
 //! The connection to a Kubernetes API server.
 //!
-//! A [`Cluster`] sends untyped JSON over one HTTP/2 connection, with many requests in flight. It retries what may
+//! A [`Cluster`] sends untyped JSON over one HTTP/2 connection, with many requests in flight. Watches share a
+//! second, and each log, command or tunnel has its own. It retries what may
 //! succeed later, and never what the server has refused.
 
 mod api;

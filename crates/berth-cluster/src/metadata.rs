@@ -23,7 +23,6 @@ pub struct Metadata {
     pub deletion_timestamp: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-    pub finalizers: Vec<String>,
     pub owner_references: Vec<Value>,
     pub managed_fields: Vec<FieldOwner>,
 }

@@ -49,7 +49,7 @@ pub(crate) fn client(
     Ok(kube::Client::new(service, &config.default_namespace))
 }
 
-fn bad_config(error: impl std::fmt::Display) -> Error {
+pub(crate) fn bad_config(error: impl std::fmt::Display) -> Error {
     Error::Config(format!("bad kubeconfig: {error}"))
 }
 

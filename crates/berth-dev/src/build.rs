@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use berth_cluster::Cluster;
 use berth_engine::Error;
+use berth_manifest::ValueExt;
 use berth_manifest::{Diagnostic, Digest, Image};
 use berth_project::dev::{Artifact, Docker};
 use berth_project::{HostHook, Project};
@@ -139,9 +140,7 @@ async fn run(
     {
         build.args(values.iter().map(|value| format!("--{flag}={value}")));
     }
-    let own = build_args
-        .iter()
-        .map(|(name, value)| (name.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into)));
+    let own = build_args.iter().map(|(name, value)| (name.clone(), value.to_text()));
     for (name, value) in bases.iter().cloned().chain(own) {
         // By name, since other users can see a process's arguments.
         build.arg(format!("--build-arg={name}")).env(name, value);

@@ -152,11 +152,7 @@ impl Follower {
 
 fn select_fields(line: &str, fields: &[String]) -> String {
     let object: Value = if fields.is_empty() { Value::Null } else { serde_json::from_str(line).unwrap_or_default() };
-    let show = |field: &String| {
-        object
-            .get(field)
-            .map(|value| format!("{field}: {}", value.as_str().map_or_else(|| value.to_string(), Into::into)))
-    };
+    let show = |field: &String| object.get(field).map(|value| format!("{field}: {}", value.to_text()));
     Some(fields.iter().filter_map(show).join(", "))
         .filter(|selected| !selected.is_empty())
         .unwrap_or_else(|| line.into())

@@ -3,7 +3,7 @@
 //! Berth puts no label on pods, since that would restart them. A pod is the release's if one of its owners is.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use berth_cluster::{Change, Cluster, Error, Metadata, OptionalExt, Resource, Selector};
 use berth_manifest::pod::CONTAINER_LISTS;
@@ -11,6 +11,7 @@ use berth_manifest::{Diagnostic, ObjectId, ValueExt, kinds};
 use berth_state::ReleaseId;
 use futures::StreamExt;
 use futures::future::join_all;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{OnceCell, oneshot, watch};
 use tokio::task::JoinSet;
@@ -97,7 +98,7 @@ impl Pods {
     }
 
     pub(crate) fn claim(&self, workloads: impl Iterator<Item = ObjectId>) {
-        self.tracker.borrowed.lock().unwrap_or_else(PoisonError::into_inner).extend(workloads);
+        self.tracker.borrowed.lock().extend(workloads);
     }
 
     /// The future says whether the namespace's pods could be listed, and need not be awaited.
@@ -153,24 +154,17 @@ impl Tracker {
         let (mut owners, mut is_ours) = (Vec::new(), false);
         while let Some(own) = metadata.take().filter(|_| owners.len() < MAX_OWNERS) {
             is_ours |= ReleaseId::owning(&own).as_ref() == Some(&self.release);
-            let controller = own.owner_references.iter().find(|owner| owner["controller"] == true);
+            let controller = berth_manifest::controller(&own.owner_references);
             if let Some(owner) = controller.or(own.owner_references.first()) {
-                let (group, version) =
-                    owner["apiVersion"].text().rsplit_once('/').unwrap_or(("", owner["apiVersion"].text()));
+                let (group, version) = kinds::split_api_version(owner["apiVersion"].text());
                 let owner_id =
                     owners.push_mut(ObjectId::new((group, owner["kind"].text()), &id.namespace, owner["name"].text()));
-                let cell = self
-                    .owners
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .entry(owner["uid"].text().into())
-                    .or_default()
-                    .clone();
+                let cell = self.owners.lock().entry(owner["uid"].text().into()).or_default().clone();
                 // After an error, the pod's next change asks again.
                 metadata = cell.get_or_try_init(|| self.read(owner_id, version)).await.ok().cloned().flatten();
             }
         }
-        let borrowed = self.borrowed.lock().unwrap_or_else(PoisonError::into_inner);
+        let borrowed = self.borrowed.lock();
         is_ours |= owners.iter().chain([&id]).any(|own| borrowed.contains(own));
         Pod { id, body, owners, is_ours }
     }

@@ -1,13 +1,12 @@
 //! The annotations by which a manifest steers Berth. `docs/deploying.md` describes them.
 
 use berth_cluster::Metadata;
+pub(crate) use berth_manifest::annotations::{DEPENDS_ON, WAIT};
 use berth_manifest::{Diagnostic, FieldPath, Object, ValueExt};
 
-pub(crate) const DEPENDS_ON: &str = "berth.dev/depends-on";
 pub(crate) const KEEP: &str = "berth.dev/keep";
 pub(crate) const READY_WHEN: &str = "berth.dev/ready-when";
 pub(crate) const REPLACE: &str = "berth.dev/replace";
-pub(crate) const WAIT: &str = "berth.dev/wait";
 
 const SWITCHES: [&str; 3] = [KEEP, REPLACE, WAIT];
 const ALL: [&str; 6] = [DEPENDS_ON, KEEP, berth_policy::PROVIDED, READY_WHEN, REPLACE, WAIT];

@@ -27,7 +27,7 @@ pub struct Options {
     pub adopt_unclaimed: bool,
     pub delete_data: bool,
     pub create_namespace: bool,
-    /// Without it, only changed objects get a dry run, for their diff.
+    /// Without it, only objects that exist and change get a dry run, for their diff.
     pub preflight: bool,
     pub wait: bool,
     /// Wait until the timeout, whatever ails the pods.
@@ -178,7 +178,13 @@ impl Engine {
 
     /// A delete or a rollback needs the project only for its policy, and to know which modules are meant.
     pub async fn plan(&self, project: &Project, goal: Goal<'_>) -> Result<Plan, Error> {
-        self.interruptible(self.replanning(async || Ok(self.prepare(project, goal).await?.1))).await
+        let (app, plan) = self.plan_app(project, goal).await?;
+        crate::discard(app);
+        Ok(plan)
+    }
+
+    pub(crate) async fn plan_app(&self, project: &Project, goal: Goal<'_>) -> Result<(App, Plan), Error> {
+        self.interruptible(self.replanning(async || self.prepare(project, goal).await)).await
     }
 
     /// `confirm` is asked about each plan, just after its [`Event::Plan`].
@@ -232,12 +238,13 @@ impl Engine {
             let Some((app, mut plan, traces)) = self.interruptible(decide).await? else {
                 return Ok(Summary::of_nothing_to_delete(self.store.release()));
             };
-            match run::execute(self, project, &app, &mut plan, lock).await {
+            match Box::pin(run::execute(self, project, &app, &mut plan, lock)).await {
                 Ok(summary) => {
                     let found = traces.zip(plan.stored.as_ref()).filter(|_| !summary.changed);
                     if found.is_some_and(|(traces, stored)| self.store.has_litter(traces, &stored.head)) {
                         self.interruptible(self.clear_litter(lock).map(Ok)).await?;
                     }
+                    crate::discard((app, plan));
                     Ok(summary)
                 }
                 Err(Error::Failed(mut problems)) if self.options.rolls_back_on_failure && lock.is_some() => {
@@ -286,7 +293,7 @@ impl Engine {
         ))
     }
 
-    pub(crate) async fn prepare(&self, project: &Project, goal: Goal<'_>) -> Result<(App, Plan), Error> {
+    async fn prepare(&self, project: &Project, goal: Goal<'_>) -> Result<(App, Plan), Error> {
         let resolve = async |head| {
             let Rendering { rendered, remotes, read } = self.timed("render", self.render_at(project, head)).await?;
             let app = App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await?;
@@ -322,7 +329,7 @@ impl Engine {
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))
             .for_each(|secret| self.redactor.learn(secret.body()));
-        let plan = self.timed("plan", plan::build(self, project, &mut app, operation, stored)).await?;
+        let plan = self.timed("plan", Box::pin(plan::build(self, project, &mut app, operation, stored))).await?;
         if let Goal::Saved(saved) = goal {
             saved.check(&plan)?;
         }

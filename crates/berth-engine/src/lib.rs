@@ -13,6 +13,7 @@
 mod annotations;
 mod app;
 mod check;
+mod drift;
 mod engine;
 mod error;
 mod event;
@@ -34,13 +35,18 @@ mod status;
 mod wait;
 
 pub use check::{Checked, check};
+pub use drift::{Drift, Editor};
 pub use engine::{Engine, Goal, Options, Summary};
 pub use error::Error;
 pub use event::Event;
 pub use graph::{Arrow, Diagram};
-pub use ownership::{Drift, Editor};
 pub use plan::{Action, Change, FieldChange, Plan};
 pub use preflight::ClusterLookup;
 pub use references::{Question, Resolution, preview, resolve};
 pub use saved::SavedPlan;
 pub use status::{Health, ObjectStatus, ReleaseStatus};
+
+/// Frees a large value on another thread, so that the user need not wait for that.
+fn discard(value: impl Send + 'static) {
+    tokio::task::spawn_blocking(|| drop(value));
+}

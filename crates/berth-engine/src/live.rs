@@ -30,6 +30,11 @@ impl Live {
         self.objects.get(id)
     }
 
+    pub(crate) fn extend(&mut self, found: impl IntoIterator<Item = LiveObject>) {
+        let id = |live: &LiveObject| live.resource.at(&live.metadata.namespace, &live.metadata.name).id();
+        self.objects.extend(found.into_iter().map(|live| (id(&live), live)));
+    }
+
     /// Looks for each object, given with its API version, unless it has been seen already.
     ///
     /// `own` selects the release's objects, if it is likely to have any.
@@ -42,9 +47,8 @@ impl Live {
         let by_kind =
             wanted.filter(|(id, _)| !self.objects.contains_key(id)).into_group_map_by(|(id, _)| id.group_kind());
         let found = by_kind.into_iter().map(|(group_kind, wanted)| observe_kind(cluster, own, group_kind, wanted));
-        for object in try_join_all(found).await?.into_iter().flatten() {
-            self.objects.insert(object.resource.at(&object.metadata.namespace, &object.metadata.name).id(), object);
-        }
+        let found = try_join_all(found).await?;
+        self.extend(found.into_iter().flatten());
         Ok(())
     }
 }

@@ -6,9 +6,6 @@ use berth_cluster::{FIELD_MANAGER, FieldOwner, Metadata};
 use berth_manifest::{Diagnostic, Digest, Object, ValueExt};
 use berth_state::{Entry, ReleaseId};
 use itertools::Itertools;
-use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::{Value, json};
 
 use crate::annotations::{HELM_NAMESPACE, HELM_RELEASE};
 
@@ -16,7 +13,7 @@ pub(crate) fn is_own_apply(owner: &FieldOwner) -> bool {
     owner.manager == FIELD_MANAGER && owner.operation == "Apply" && owner.subresource.is_empty()
 }
 
-fn own_apply(live: &Metadata) -> Option<&FieldOwner> {
+pub(crate) fn own_apply(live: &Metadata) -> Option<&FieldOwner> {
     live.managed_fields.iter().find(|owner| is_own_apply(owner))
 }
 
@@ -80,7 +77,7 @@ impl Owner {
         if let Some(name) = live.annotation(HELM_RELEASE) {
             return Self::Helm(format!("{}/{name}", live.annotation(HELM_NAMESPACE).unwrap_or(&live.namespace)));
         }
-        if let Some(owner) = live.owner_references.iter().find(|owner| owner["controller"] == true) {
+        if let Some(owner) = berth_manifest::controller(&live.owner_references) {
             return Self::Controller(format!("{} {}", owner["kind"].text(), owner["name"].text()));
         }
         Self::Managers(other_writers(live).map(|owner| owner.manager.clone()).unique().collect())
@@ -99,98 +96,10 @@ impl fmt::Display for Owner {
     }
 }
 
-fn other_writers(live: &Metadata) -> impl Iterator<Item = &FieldOwner> {
+pub(crate) fn other_writers(live: &Metadata) -> impl Iterator<Item = &FieldOwner> {
     live.managed_fields.iter().filter(|owner| is_other_writer(owner))
 }
 
-fn is_other_writer(owner: &FieldOwner) -> bool {
+pub(crate) fn is_other_writer(owner: &FieldOwner) -> bool {
     owner.manager != FIELD_MANAGER && owner.subresource != "status"
-}
-
-/// A field manager, which is the program that made a change. Kubernetes records no person on the object.
-#[derive(Debug, Clone, Serialize)]
-pub struct Editor {
-    pub manager: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub subresource: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub time: Option<Timestamp>,
-}
-
-impl Editor {
-    fn of(owner: &FieldOwner) -> Self {
-        Self { manager: owner.manager.clone(), subresource: owner.subresource.clone(), time: owner.time }
-    }
-
-    /// Those who lose fields when a write turns `before` into `after`.
-    pub(crate) fn overridden(before: &Metadata, after: &Metadata) -> Vec<Self> {
-        let keeps_all = |old: &FieldOwner| {
-            other_writers(after).any(|new| new.manager == old.manager && new.fields() == old.fields())
-        };
-        other_writers(before).filter(|old| !keeps_all(old)).map(Self::of).collect()
-    }
-
-    /// Those who may have written since Berth did.
-    pub(crate) fn since_last_apply(live: &Metadata) -> Vec<Self> {
-        live.managed_fields.iter().filter(|owner| is_later_edit(live, owner)).map(Self::of).collect()
-    }
-}
-
-fn is_later_edit(live: &Metadata, owner: &FieldOwner) -> bool {
-    is_other_writer(owner) && (owner.time.is_none() || owner.time >= own_apply(live).and_then(|own| own.time))
-}
-
-/// The `managedFields` in which Berth has taken over later edits outside the metadata, so that an apply removes them.
-pub(crate) fn absorbing_edits(live: &Metadata) -> Vec<Value> {
-    fn unite(set: &mut Value, other: &Value) {
-        for (key, child) in other.entries() {
-            set.child_map(key);
-            set.get_mut(key).into_iter().for_each(|own| unite(own, child));
-        }
-    }
-    let mut own = json!(own_apply(live));
-    let mut entries = Vec::new();
-    for owner in live.managed_fields.iter().filter(|owner| !is_own_apply(owner)) {
-        let mut entry = json!(owner);
-        if is_later_edit(live, owner) {
-            let mut fields = owner.fields();
-            entry["fieldsV1"] =
-                fields.remove_at("", "f:metadata").into_iter().map(|kept| ("f:metadata", kept)).collect();
-            unite(&mut own["fieldsV1"], &fields);
-        }
-        entries.push(entry);
-    }
-    entries.push(own);
-    entries
-}
-
-impl fmt::Display for Editor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.manager)?;
-        if !self.subresource.is_empty() {
-            write!(f, " ({})", self.subresource)?;
-        }
-        self.time.map_or(Ok(()), |time| write!(f, " at {time}"))
-    }
-}
-
-/// What happened to an object outside Berth.
-#[derive(Debug, Clone, Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Drift {
-    Deleted,
-    /// `by` is empty if fields were only removed, which leaves no trace of who did it.
-    Edited {
-        by: Vec<Editor>,
-    },
-}
-
-impl fmt::Display for Drift {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Deleted => f.write_str("deleted outside Berth"),
-            Self::Edited { by } if by.is_empty() => f.write_str("edited outside Berth"),
-            Self::Edited { by } => write!(f, "edited by {}", by.iter().join(" and ")),
-        }
-    }
 }

@@ -116,8 +116,7 @@ impl Identity {
 impl Engine {
     /// Plans a deploy, and gives what [`Goal::Saved`] needs to carry it out later.
     pub async fn plan_to_save(&self, project: &Project) -> Result<(Plan, SavedPlan), Error> {
-        let (app, plan) =
-            self.interruptible(self.replanning(async || self.prepare(project, Goal::Deploy).await)).await?;
+        let (app, plan) = self.plan_app(project, Goal::Deploy).await?;
         let Options { adopt, create_namespace, delete_data, preflight, .. } = self.options;
         let parts = app.snapshot(&plan).into_iter();
         let saved = SavedPlan {

@@ -14,7 +14,7 @@ pub enum Step {
 
 impl Step {
     /// The child, or null.
-    pub fn of<'a>(&self, parent: &'a Value) -> &'a Value {
+    fn of<'a>(&self, parent: &'a Value) -> &'a Value {
         match self {
             Self::Key(key) => &parent[key],
             Self::Index(index) => &parent[index],

@@ -46,6 +46,11 @@ pub const VOLUME: GroupKind = ("", "PersistentVolume");
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
+/// Into the group and the version.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
 /// Whether Kubernetes itself serves the group. Some custom groups end in `.k8s.io` too.
 pub fn is_built_in(group: &str) -> bool {
     !group.contains('.')
@@ -106,6 +111,12 @@ pub fn default_namespace(objects: &mut [Object], namespace: &str) {
             object.set_namespace(namespace);
         }
     }
+}
+
+/// The role that a binding in `namespace` grants.
+pub fn bound_role(namespace: &str, binding: &serde_json::Value) -> ObjectId {
+    let (kind, namespace) = if binding["roleRef"]["kind"] == "Role" { (ROLE, namespace) } else { (CLUSTER_ROLE, "") };
+    ObjectId::new(kind, namespace, binding["roleRef"]["name"].text())
 }
 
 /// Whether deleting an object of this kind can destroy data that no manifest would bring back.

@@ -3,6 +3,7 @@
 //! A [`Source`] is split into documents, and each document becomes one or more [`Object`]s. An object is untyped
 //! JSON, so unknown fields survive, and can name the [`Place`] of any of its values for a [`Diagnostic`].
 
+pub mod annotations;
 mod decode;
 mod diagnostic;
 mod digest;
@@ -10,6 +11,7 @@ mod field_path;
 mod image;
 pub mod kinds;
 pub mod labels;
+pub mod network;
 mod object;
 pub mod pod;
 mod quantity;
@@ -24,7 +26,7 @@ pub use diagnostic::{Diagnostic, closest};
 pub use digest::Digest;
 pub use field_path::{FieldPath, Step};
 pub use image::Image;
-pub use object::{GroupKind, Object, ObjectId, find_duplicates, is_path_segment};
+pub use object::{GroupKind, Object, ObjectId, controller, find_duplicates, is_path_segment};
 pub use quantity::Quantity;
 pub use read::{read_edited_objects, read_objects};
 pub use redact::{MASK, MIN_MASKED_BYTES, Redactor};

@@ -62,8 +62,7 @@ impl Object {
             let place = |path: FieldPath| origin.as_ref().map(|origin| origin.place(&path));
             return Err(problems.into_iter().map(|(path, problem)| problem.at(place(path))).collect());
         }
-        let api_version = body["apiVersion"].text();
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = crate::kinds::split_api_version(body["apiVersion"].text());
         let metadata = &body["metadata"];
         let id = ObjectId::new((group, body["kind"].text()), metadata["namespace"].text(), metadata["name"].text());
         Ok(Self { id, version: version.to_owned(), body, origin })
@@ -161,6 +160,11 @@ fn identity_problems(body: &Value) -> Vec<(FieldPath, Diagnostic)> {
 /// The API server's rule for every name that becomes part of a URL.
 pub fn is_path_segment(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
+}
+
+/// The one of an object's `ownerReferences` that manages it.
+pub fn controller(owners: &[Value]) -> Option<&Value> {
+    owners.iter().find(|owner| owner["controller"] == true)
 }
 
 /// One error for each object that repeats an earlier one's identity.

@@ -42,10 +42,7 @@ pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemer
 
 impl<'a> PodSpec<'a> {
     pub fn of(object: &'a Object) -> Option<Self> {
-        Self::within(object.id(), object.body())
-    }
-
-    pub fn within(id: &'a ObjectId, body: &'a Value) -> Option<Self> {
+        let (id, body) = (object.id(), object.body());
         let path = FieldPath::of(template_keys(id.group_kind())?).key("spec");
         Some(Self { spec: path.get(body), path, namespace: &id.namespace })
     }
@@ -128,4 +125,16 @@ pub fn located<'a>(
     let items = parent[key].items();
     let path = if items.is_empty() { FieldPath::root() } else { path.key(key) };
     items.iter().enumerate().map(move |(index, item)| (path.index(index), item))
+}
+
+/// How the names of a StatefulSet's claims start.
+pub fn claim_prefixes(set: &Value) -> impl Iterator<Item = String> {
+    let templates = set["spec"]["volumeClaimTemplates"].items().iter();
+    templates.map(|template| format!("{}-{}-", template["metadata"]["name"].text(), set["metadata"]["name"].text()))
+}
+
+/// What a claim's name is before its ordinal, if it ends in one.
+pub fn template_of(claim: &str) -> Option<&str> {
+    let prefix = claim.trim_end_matches(|c: char| c.is_ascii_digit());
+    (prefix != claim && prefix.ends_with('-')).then_some(prefix)
 }

@@ -34,7 +34,8 @@ fn flatten(mut value: Value, origin: Origin, objects: &mut Vec<Object>, problems
     let is_list = value["items"].is_array() || value["metadata"]["name"].is_null() && value["items"].is_null();
     let Some(item_kind) = item_kind.filter(|_| is_list) else {
         let metadata = &value["metadata"];
-        let is_nameless_hook = metadata["name"].is_null() && metadata["annotations"]["helm.sh/hook"].is_string();
+        let is_nameless_hook =
+            metadata["name"].is_null() && metadata["annotations"][crate::annotations::HELM_HOOK].is_string();
         if let Some(prefix) =
             metadata["generateName"].as_str().filter(|_| is_nameless_hook && origin.document.has_helms_rules())
         {

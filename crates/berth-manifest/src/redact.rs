@@ -1,11 +1,11 @@
 //! Keeps secrets out of text that Berth did not write: replies, logs and other objects.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{Diagnostic, ValueExt};
@@ -31,20 +31,16 @@ struct State {
 }
 
 impl Redactor {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The values of a Secret.
     pub fn learn(&self, secret: &Value) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.encoded.extend(secret["data"].entries().map(|(_, value)| value.text().to_owned()));
         state.matcher = None;
     }
 
     /// Each string and number in a value that is secret as a whole.
     pub fn learn_value(&self, value: &Value) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         for text in value.leaves().into_iter().filter(|text| !text.is_empty()) {
             let encoded = BASE64_STANDARD.encode(&text);
             state.exact.extend([text, encoded.clone()]);
@@ -56,12 +52,12 @@ impl Redactor {
 
     /// Values that have a secret somewhere in them. Their other parts are not looked for elsewhere.
     pub fn learn_wholes(&self, texts: impl IntoIterator<Item = String>) {
-        self.state().exact.extend(texts.into_iter().filter(|text| !text.is_empty()));
+        self.0.lock().exact.extend(texts.into_iter().filter(|text| !text.is_empty()));
     }
 
     /// Whether a string or number in the value is a secret as a whole. Unlike a search, this costs nothing to prepare.
     pub fn knows_whole(&self, value: &Value) -> bool {
-        let state = self.state();
+        let state = self.0.lock();
         value.leaves().iter().any(|leaf| state.exact.contains(leaf))
     }
 
@@ -73,7 +69,7 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> String {
-        let State { encoded, matcher, .. } = &mut *self.state();
+        let State { encoded, matcher, .. } = &mut *self.0.lock();
         let Ok(matcher) =
             matcher.get_or_insert_with(|| AhoCorasick::new(encoded.iter().flat_map(|value| spellings(value))))
         else {
@@ -106,8 +102,8 @@ impl Redactor {
 
     pub fn value(&self, value: &mut Value) {
         match value {
-            Value::String(text) if self.state().exact.contains(text) => *value = MASK.into(),
-            Value::Number(number) if self.state().exact.contains(&number.to_string()) => *value = MASK.into(),
+            Value::String(text) if self.0.lock().exact.contains(text) => *value = MASK.into(),
+            Value::Number(number) if self.0.lock().exact.contains(&number.to_string()) => *value = MASK.into(),
             Value::String(text) => *text = self.text(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Object(map) => map.values_mut().for_each(|item| self.value(item)),

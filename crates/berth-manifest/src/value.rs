@@ -3,6 +3,8 @@ use serde_json::{Map, Value};
 /// Reads untyped JSON that may have any shape: a missing or mistyped value is empty.
 pub trait ValueExt {
     fn text(&self) -> &str;
+    /// A string as it is, and any other value as JSON.
+    fn to_text(&self) -> String;
     fn items(&self) -> &[Value];
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
     /// Each string and number, however deep, as text.
@@ -28,6 +30,10 @@ pub trait ValueExt {
 impl ValueExt for Value {
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
+    }
+
+    fn to_text(&self) -> String {
+        self.as_str().map_or_else(|| self.to_string(), str::to_owned)
     }
 
     fn items(&self) -> &[Value] {

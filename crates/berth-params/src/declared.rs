@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::generate::PASSWORD_LENGTHS;
+use crate::generate::length_fault;
 use crate::model::{Supply, in_order};
 use crate::objects::{Grant, Role, Storage};
 use crate::{Param, Params, Problems};
@@ -205,15 +205,8 @@ impl Declaration {
             }
         }
         match &supply {
-            Supply::Password { length, .. } if !PASSWORD_LENGTHS.contains(length) => {
-                refuse(
-                    "length",
-                    format!(
-                        "a password's length must be from {} to {}",
-                        PASSWORD_LENGTHS.start(),
-                        PASSWORD_LENGTHS.end()
-                    ),
-                );
+            Supply::Password { length, .. } if let Some(message) = length_fault(*length) => {
+                refuse("length", message);
             }
             Supply::Certificate { names, .. } if names.is_empty() => {
                 refuse("generate", format!("the certificate `{name}` needs `dnsNames`"))

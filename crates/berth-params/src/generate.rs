@@ -9,7 +9,12 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpos
 
 use crate::memory::Issue;
 
-pub(crate) const PASSWORD_LENGTHS: RangeInclusive<usize> = 8..=1024;
+const PASSWORD_LENGTHS: RangeInclusive<usize> = 8..=1024;
+
+pub(crate) fn length_fault(length: usize) -> Option<String> {
+    let (least, most) = PASSWORD_LENGTHS.into_inner();
+    (!PASSWORD_LENGTHS.contains(&length)).then(|| format!("a password's length must be from {least} to {most}"))
+}
 
 /// Without the characters that are easily mistaken for each other, or that a shell or a URL reads.
 const CLASSES: [&[u8]; 4] = [b"ABCDEFGHJKLMNPQRSTUVWXYZ", b"abcdefghijkmnopqrstuvwxyz", b"123456789", b"*-+."];

@@ -245,7 +245,7 @@ impl<'a> Resolver<'a> {
         let mut value = json!(texts);
         let problems =
             self.resolved.evaluator(self.context).expand(&mut value, &param.origin.descend(&FieldPath::of(&[key])));
-        let text = |item: &Value| item.as_str().map_or_else(|| item.to_string(), Into::into);
+        let text = |item: &Value| item.to_text();
         let items =
             value.items().iter().flat_map(|item| item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice));
         if problems.is_empty() || self.params.settings.is_listing {

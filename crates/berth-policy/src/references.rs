@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
-use berth_manifest::pod::{PodSpec, Reference, located};
+use berth_manifest::pod::{PodSpec, Reference, claim_prefixes, located, template_of};
 use berth_manifest::{Diagnostic, FieldPath, Object, ObjectId, Step, ValueExt, kinds};
 use itertools::Itertools;
 use serde_json::Value;
@@ -108,10 +108,7 @@ impl<'a> References<'a> {
             .subjects
             .iter()
             .filter(|set| set.id().is(kinds::STATEFUL_SET) && set.id().namespace == claim.namespace);
-        sets.flat_map(|set| {
-            set.body()["spec"]["volumeClaimTemplates"].items().iter().map(move |template| (set, template))
-        })
-        .any(|(set, template)| claim.name.starts_with(&format!("{}-{}-", name_of(template), set.id().name)))
+        sets.flat_map(|set| claim_prefixes(set.body())).any(|prefix| template_of(&claim.name) == Some(&prefix))
     }
 
     fn maker(&self, user: &Subject<'_>, id: &ObjectId) -> Option<String> {
@@ -146,10 +143,7 @@ impl<'a> References<'a> {
         let is_binding = matches!(id.group_kind(), kinds::ROLE_BINDING | kinds::CLUSTER_ROLE_BINDING);
         let account =
             body["subjects"].items().iter().find(|subject| is_binding && subject["kind"] == "ServiceAccount")?;
-        let role = match body["roleRef"]["kind"].text() {
-            "Role" => ObjectId::new(kinds::ROLE, &id.namespace, body["roleRef"]["name"].text()),
-            _ => ObjectId::new(kinds::CLUSTER_ROLE, "", body["roleRef"]["name"].text()),
-        };
+        let role = kinds::bound_role(&id.namespace, body);
         let grants = |rule: &Value| {
             let has = |list: &str, word: &str| rule[list].lists(word) || rule[list].lists("*");
             has("apiGroups", "")

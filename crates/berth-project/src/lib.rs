@@ -1,10 +1,9 @@
 //! Reads what a user points Berth at into objects.
 //!
 //! Each format is a reader into one [`Project`]: [`load`] picks it. [`Project::render`] then runs all the project's
-//! sources at once, and sets images and labels on what they give. Nothing here talks to a cluster.
+//! sources at once, and sets images and labels on what they give. Only Helm and hooks talk to a cluster.
 
 mod berth_yaml;
-mod config;
 pub mod dev;
 mod hooks;
 mod images;
@@ -22,6 +21,7 @@ mod skaffold;
 mod sources;
 mod values;
 
+use berth_manifest::network::{self, root_cause};
 pub use berth_yaml::json_schema;
 pub use hooks::{ContainerHook, Hook, Hooks, HostHook};
 pub use images::{DigestSource, ImageFlags, Images, image_config, image_fields};
@@ -52,12 +52,6 @@ fn gather<T>(results: impl IntoIterator<Item = Result<T, Problems>>) -> Result<V
 
 /// Registries and web servers on this machine are reached without TLS, as Docker does.
 fn is_loopback(authority: &str) -> bool {
-    let url = reqwest::Url::parse(&format!("http://{authority}"));
-    let host = url.as_ref().ok().and_then(|url| url.host_str()).unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-/// The innermost cause, since the outer errors of a network stack only name its layers and repeat the URL.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    reqwest::Url::parse(&format!("http://{authority}"))
+        .is_ok_and(|url| url.host_str().is_some_and(network::is_loopback))
 }

@@ -77,7 +77,7 @@ pub(crate) fn assemble(parts: &mut [Part], name: &str, params: &Params, facts: &
             if id.is(kinds::APPLICATION) {
                 // The deploy sets the phase as it goes, and waits for the components themselves.
                 body.remove_at("/spec", "assemblyPhase");
-                body.fill_at(&["metadata", "annotations", "berth.dev/wait"], "false");
+                body.fill_at(&["metadata", "annotations", berth_manifest::annotations::WAIT], "false");
             }
             // Deleting the Application then deletes the app, except its data.
             let is_ownable =

@@ -259,11 +259,11 @@ async fn run_after_hooks(
     on_output: &dyn Fn(&str, &str),
 ) -> Result<(), Problems> {
     for hook in &module.render_hooks.after {
-        let input = yaml::objects_to_string(&parts.iter().flat_map(|part| &part.objects).collect_vec());
-        let input = input.map_err(|error| Diagnostic::new(format!("cannot write YAML: {error}")))?;
+        let input = yaml::objects_to_string(&parts.iter().flat_map(|part| &part.objects).collect_vec())?;
         let output = hook.run_with_input(environment, &input).await?;
         // It may have printed the manifests, Secrets and all, as Skaffold's examples do.
-        let has_secrets = parts.iter().flat_map(|part| &part.objects).any(|object| object.id().kind == "Secret");
+        let has_secrets =
+            parts.iter().flat_map(|part| &part.objects).any(|object| object.id().is(berth_manifest::kinds::SECRET));
         let shown = if hook.with_change || has_secrets { "" } else { output.stdout.text() };
         on_output(hook.program(), &[shown, &output.stderr].concat());
         if !hook.with_change {

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use berth_manifest::{Diagnostic, FieldPath, MIN_MASKED_BYTES, Origin, Redactor, Step, ValueExt};
 use berth_schema::{Fault, Scope};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -60,12 +61,12 @@ impl Evaluator {
 
     /// The results so far that are secret, and that masking the parameters would not hide.
     pub fn derived(&self) -> Vec<Value> {
-        self.derived.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+        self.derived.lock().values().cloned().collect()
     }
 
     pub fn derive(&self, value: &Value) {
         self.redactor.learn_value(value);
-        self.derived.lock().unwrap_or_else(PoisonError::into_inner).insert(value.to_string(), value.clone());
+        self.derived.lock().insert(value.to_string(), value.clone());
     }
 
     /// Replaces the expressions in every string of a value that was read from `origin`.

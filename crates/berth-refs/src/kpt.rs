@@ -1,6 +1,6 @@
 //! kpt's two annotations, read as references.
 
-use berth_manifest::{Diagnostic, FieldPath, Object, Source, Step, ValueExt, yaml};
+use berth_manifest::{Diagnostic, FieldPath, Object, Source, Step, ValueExt, kinds, yaml};
 use itertools::Itertools;
 use jsonpath_rust::JsonPath;
 use serde::Deserialize;
@@ -89,8 +89,7 @@ impl Mutation {
         source: FieldPath,
     ) -> Result<(), String> {
         let SourceRef { api_version, group, kind, name, namespace: own } = &self.source_ref;
-        let group =
-            group.as_deref().or(api_version.as_ref().map(|api| api.split_once('/').map_or("", |(group, _)| group)));
+        let group = group.as_deref().or(api_version.as_ref().map(|api| kinds::split_api_version(api).0));
         let name = Name::new(own.as_deref().unwrap_or(namespace), kind, group, name)
             .ok_or("`sourceRef` does not name an object")?;
         select(&self.source_path, &Value::Null)?;

@@ -1,6 +1,6 @@
 //! All that one object needs of others, however it is spelled.
 
-use berth_manifest::{Diagnostic, FieldPath, Object, Origin, Place, ValueExt};
+use berth_manifest::{Diagnostic, FieldPath, Object, Origin, Place, Step, ValueExt};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
@@ -73,9 +73,13 @@ impl References {
     pub fn of(object: &Object, namespace: &str, mappings: &Mappings) -> Result<Self, Vec<Diagnostic>> {
         let mut references = Self::in_value(object.body(), object.origin(), namespace)?;
         kpt::read(object, namespace, &mut references)?;
-        let identity: [&[&str]; 4] = [&["apiVersion"], &["kind"], &["metadata", "name"], &["metadata", "namespace"]];
-        let is_identity =
-            |binding: &&Binding| identity.iter().any(|keys| FieldPath::of(keys).starts_with(&binding.field));
+        let is_identity = |binding: &&Binding| match binding.field.steps() {
+            [_] => matches!(binding.field.first_key(), "apiVersion" | "kind" | "metadata"),
+            [_, Step::Key(key)] => {
+                binding.field.first_key() == "metadata" && matches!(key.as_str(), "name" | "namespace")
+            }
+            other => other.is_empty(),
+        };
         if let Some(binding) = references.bindings.iter().find(is_identity) {
             let problem =
                 Diagnostic::new(format!("`{}` cannot come from a reference: the object is found by it", binding.field));
@@ -122,6 +126,11 @@ impl References {
 
     pub fn has_dependencies(&self) -> bool {
         !self.dependencies.is_empty()
+    }
+
+    /// The targets that give values.
+    pub fn sources(&self) -> impl Iterator<Item = &Target> {
+        self.bindings.iter().flat_map(Binding::expressions).flat_map(|own| &own.readings).map(|reading| &reading.target)
     }
 
     pub fn links(&self) -> impl Iterator<Item = Link> {
@@ -239,12 +248,6 @@ impl References {
     fn locate(&self, fault: Fault, source: &FieldPath) -> Fault {
         let place = (fault.cause != Cause::Coming).then(|| self.place(source)).flatten();
         Fault { problem: fault.problem.at(place), ..fault }
-    }
-}
-
-impl Bound {
-    pub fn unknown(&self) -> impl Iterator<Item = &FieldPath> + Clone {
-        self.fields.iter().filter(|(_, is_known)| !is_known).map(|(field, _)| field)
     }
 }
 

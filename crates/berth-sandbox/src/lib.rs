@@ -14,4 +14,5 @@ mod programs;
 pub use credentials::CONTEXT;
 pub use error::Error;
 pub use lifecycle::{Sandbox, Settings, State};
-pub use programs::{CONTROL_PLANE_PACKAGES, Programs};
+pub use programs::CONTROL_PLANE_PACKAGES;
+use programs::Programs;

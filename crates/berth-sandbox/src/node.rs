@@ -17,7 +17,7 @@ const LOAD_BALANCER_ADDRESS: &str = "192.0.2.2";
 const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
 pub(crate) async fn register(cluster: &Cluster) -> Result<(), Error> {
-    let nodes = Resource::built_in(("", "Node"));
+    let nodes = Resource::built_in(berth_manifest::kinds::NODE);
     let labels = json!({"kubernetes.io/hostname": NODE, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE, "labels": labels}});
     cluster.apply::<Partial>(nodes.at("", NODE), &node, Write::Real).await?;

@@ -20,11 +20,11 @@ pub const CONTROL_PLANE_PACKAGES: [Package; 2] = [
 ];
 
 /// Where the control plane's programs are.
-pub struct Programs(BTreeMap<&'static str, PathBuf>);
+pub(crate) struct Programs(BTreeMap<&'static str, PathBuf>);
 
 impl Programs {
     /// All come from one place, so that their versions fit: `KUBEBUILDER_ASSETS`, `PATH`, or else a download.
-    pub async fn find(progress: impl Fn(&Package, u64)) -> Result<Self, Error> {
+    pub(crate) async fn find(progress: impl Fn(&Package, u64)) -> Result<Self, Error> {
         let names = || CONTROL_PLANE_PACKAGES.iter().flat_map(|package| package.programs);
         for search_path in ["KUBEBUILDER_ASSETS", "PATH"].into_iter().filter_map(std::env::var_os) {
             let find = |name| std::path::absolute(which::which_in(name, Some(&search_path), ".").ok()?).ok();

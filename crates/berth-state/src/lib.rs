@@ -1,7 +1,7 @@
 //! What Berth remembers about a release, kept in the cluster.
 //!
 //! ```text
-//! head Secret ─► revisions ─► body chunks     what each deploy sent
+//! head Secret ─► revisions ─► body chunks     each deploy's objects
 //!             └► index chunks                 one entry for each object that the release may own
 //! ```
 //!

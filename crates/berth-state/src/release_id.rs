@@ -44,7 +44,7 @@ impl ReleaseId {
 
     /// Selects the objects that carry [`Self::labels`].
     pub fn selector(&self) -> Selector {
-        Selector::labels(format!("{NAME_LABEL}={},{NAMESPACE_LABEL}={}", self.name, self.namespace))
+        Selector::matching(self.labels())
     }
 }
 

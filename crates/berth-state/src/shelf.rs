@@ -42,7 +42,7 @@ impl Shelf {
 
     /// The same shelf, reached through another handle on the cluster.
     #[must_use]
-    pub fn through(&self, cluster: Cluster) -> Self {
+    pub(crate) fn through(&self, cluster: Cluster) -> Self {
         Self { cluster, ..self.clone() }
     }
 

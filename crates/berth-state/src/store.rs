@@ -94,7 +94,7 @@ impl Store {
         self.lines(stored, &stored.head.index).await
     }
 
-    /// Each part of one of the head's revisions, with its objects as they were sent.
+    /// Each part of one of the head's revisions, with its objects. References are as written, without their values.
     pub async fn contents(&self, stored: &Stored, revision: &Revision) -> Result<Vec<(Part, Vec<Value>)>, Error> {
         let parts = revision.parts.iter();
         try_join_all(parts.map(async |own| Ok((own.part.clone(), self.lines(stored, &own.bodies).await?)))).await
@@ -103,7 +103,7 @@ impl Store {
     async fn lines<T: DeserializeOwned>(&self, stored: &Stored, digests: &[Digest]) -> Result<Vec<T>, Error> {
         let bytes = match self.shelf.read(digests).await {
             // A writer collects the chunks of the head that it has replaced.
-            Err(Error::Damaged { .. }) if !self.is_current(Some(stored)).await? => {
+            Err(Error::Damaged { .. }) if !self.is_current(stored).await? => {
                 return Err(Error::Changed(self.release.clone()));
             }
             result => result?,
@@ -123,9 +123,9 @@ impl Store {
         Ok(None)
     }
 
-    pub async fn is_current(&self, stored: Option<&Stored>) -> Result<bool, Error> {
+    async fn is_current(&self, stored: &Stored) -> Result<bool, Error> {
         let now = self.cluster().metadata(self.shelf.at(self.name())).await?;
-        Ok(now.as_ref().map(|now| &now.resource_version) == stored.map(|stored| &stored.resource_version))
+        Ok(now.is_some_and(|now| now.resource_version == stored.resource_version))
     }
 
     /// Every Secret of the record, whether the head lists it or not.

@@ -103,7 +103,11 @@ impl Backend {
 
 async fn listen(listener: TcpListener, shared: Arc<Shared>) {
     loop {
-        let Ok((stream, _)) = listener.accept().await else { continue };
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of file descriptors, until some connection ends.
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            continue;
+        };
         let shared = shared.clone();
         let service = hyper::service::service_fn(move |request| {
             // A task of its own, so that a client that dies does not cut a write short.

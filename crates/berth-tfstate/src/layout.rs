@@ -77,7 +77,7 @@ impl Workspace {
 
     pub(crate) async fn find(&self) -> Result<Found, Error> {
         let (secrets, name) = (Resource::built_in(kinds::SECRET), self.secret_name());
-        let selector = Selector::labels(self.own_labels().map(|(key, value)| format!("{key}={value}")).join(","));
+        let selector = Selector::matching(self.own_labels());
         let mut found = Found { base: None, parts: BTreeMap::new() };
         for secret in self.cluster().list::<Value>(&secrets, self.namespace(), &selector).await? {
             let rest = secret["metadata"]["name"].text().strip_prefix(&name);

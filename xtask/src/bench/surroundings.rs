@@ -28,10 +28,9 @@ pub(super) fn real_apps(cluster: &Cluster, options: &Options) -> Result<()> {
         let own = format!("{DEPLOY} apps/{path}{namespace}");
         let peer =
             format!("kubectl apply --server-side --force-conflicts --field-manager peer {flag} apps/{path}{namespace}");
-        for command_line in [&own, &peer, &own] {
-            cluster.run(command_line)?;
-        }
-        let [own, peer] = cluster.race([(&own, IDLE), (&peer, "serverside-applied")])?;
+        // One after the other, since each takes fields from the other.
+        let [own] = cluster.run(&own).and_then(|_| cluster.race([(&own, IDLE)]))?;
+        let [peer] = cluster.run(&peer).and_then(|_| cluster.race([(&peer, "serverside-applied")]))?;
         println!("| {label} | {own:.3} ({:.1}x) | {peer:.3} |", peer / own);
     }
     Ok(())

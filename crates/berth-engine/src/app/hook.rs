@@ -5,7 +5,7 @@ use berth_manifest::{Diagnostic, Object};
 use super::Desired;
 use crate::annotations;
 
-pub(crate) const PHASES: &str = "helm.sh/hook";
+pub(crate) const PHASES: &str = berth_manifest::annotations::HELM_HOOK;
 const WEIGHT: &str = "helm.sh/hook-weight";
 const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 

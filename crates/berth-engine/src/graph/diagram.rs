@@ -27,8 +27,7 @@ pub struct Arrow {
 
 impl Engine {
     pub async fn diagram(&self, project: &Project) -> Result<Diagram, Error> {
-        let (app, plan) =
-            self.interruptible(self.replanning(async || self.prepare(project, Goal::Deploy).await)).await?;
+        let (app, plan) = self.plan_app(project, Goal::Deploy).await?;
         let mut nodes =
             plan.steps.iter().map(|step| (step.change.object.to_string(), Some(step.change.action))).collect_vec();
         let (mut arrows, mut outside) = (Vec::new(), HashMap::new());

@@ -138,8 +138,7 @@ fn references(object: &Object) -> Vec<ObjectId> {
     add(kinds::NAMESPACE, &id.namespace);
     match id.group_kind() {
         kinds::ROLE_BINDING | kinds::CLUSTER_ROLE_BINDING => {
-            let role = if body["roleRef"]["kind"] == "Role" { kinds::ROLE } else { kinds::CLUSTER_ROLE };
-            add(role, body["roleRef"]["name"].text());
+            named.push(kinds::bound_role(&id.namespace, body));
         }
         // A token for an account that does not exist yet is deleted at once.
         kinds::SECRET => {

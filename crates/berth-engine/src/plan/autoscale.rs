@@ -71,6 +71,6 @@ fn is_scalable(desired: &Desired) -> bool {
 
 fn target(autoscaler: &Value) -> ObjectId {
     let target = &autoscaler["spec"]["scaleTargetRef"];
-    let group = target["apiVersion"].text().split_once('/').map_or("", |(group, _)| group);
+    let group = kinds::split_api_version(target["apiVersion"].text()).0;
     ObjectId::new((group, target["kind"].text()), autoscaler["metadata"]["namespace"].text(), target["name"].text())
 }

@@ -2,7 +2,6 @@
 
 use berth_manifest::{ObjectId, kinds};
 use berth_project::Project;
-use berth_refs::{Need, World};
 use berth_state::{Chart, Entry, Operation, Outcome, ReleaseId, Stored};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::autoscale::Autoscaled;
-use super::compare::{Comparison, Standing};
+use super::compare::{Comparison, Standing, look_at_namespace};
 use super::{Index, Plan, borrowed, charts, dry_run, removal, takeover};
 use crate::app::{App, Desired};
 use crate::live::Live;
@@ -30,22 +29,32 @@ pub(crate) async fn build(
     let (cluster, release) = (&engine.cluster, engine.store.release());
     let own = stored.as_ref().map(|_| release.selector());
     let mut live = Live::default();
-    let wanted = app.objects.iter().map(|desired| (desired.id(), desired.object.version()));
     let read_index = async {
         let Some(stored) = &stored else { return Ok(Index::new()) };
         let entries = engine.store.index(stored).await?;
         Ok::<_, Error>(entries.into_iter().map(|entry| (entry.id.clone(), entry)).collect())
     };
     let (sights, manner) = (Sights::default(), Manner::List(own.as_ref()));
-    let links =
-        app.objects.iter().flat_map(|desired| &desired.referrer).flat_map(|referrer| referrer.references.links());
-    links.filter(|link| link.need == Need::Value).for_each(|link| _ = sights.look(&link.target));
-    let (mut index, (), autoscaled, _) = try_join!(
+    let listed = Some(sights.expect(app)).filter(|_| own.is_some()).unwrap_or_default();
+    let (later, wanted): (Vec<_>, Vec<_>) = app
+        .objects
+        .iter()
+        .map(|desired| (desired.id(), desired.object.version()))
+        .partition(|(id, _)| listed.contains(&(id.group_kind(), &id.namespace)));
+    // A first deploy is sure to need it.
+    let is_first = stored.is_none() && operation == Operation::Deploy;
+    let home = is_first
+        .then(|| ObjectId::new(kinds::NAMESPACE, "", engine.store.namespace()))
+        .filter(|id| app.position(id).is_none());
+    let (mut index, (), autoscaled, _, home) = try_join!(
         read_index,
-        live.observe(cluster, own.as_ref(), wanted).err_into(),
+        live.observe(cluster, own.as_ref(), wanted.into_iter()).err_into(),
         Autoscaled::find(cluster, app).err_into(),
         sights.catch_up(cluster, app, manner),
+        try_join_all(home.map(|id| look_at_namespace(cluster, id))),
     )?;
+    live.extend(sights.listed.take());
+    live.observe(cluster, own.as_ref(), later.into_iter()).await?;
     let is_labelled = |desired: &Desired| {
         live.get(desired.id()).is_some_and(|live| ReleaseId::owning(&live.metadata).as_ref() == Some(release))
     };
@@ -67,8 +76,14 @@ pub(crate) async fn build(
     let is_removed = |entry: &&Entry| entry.images.is_none() && !(entry.is_hook && app.has_chart_of(entry));
     let removed = unwanted.into_iter().filter(is_removed).collect_vec();
 
-    let standing = Standing { live: &live, index: &index, autoscaled: autoscaled.settle(release, app, &index) };
+    let standing = Standing {
+        live: &live,
+        index: &index,
+        autoscaled: autoscaled.settle(release, app, &index),
+        fingerprints: Default::default(),
+    };
     let problems = references::settle(engine, app, &sights, &standing, manner).await?;
+    crate::discard(sights);
     let app = &*app;
     let last_outcome = stored.as_ref().map(|stored| stored.head.latest.outcome);
     let remembered = stored.as_ref().map(|stored| stored.head.params.clone()).unwrap_or_default();
@@ -103,7 +118,7 @@ pub(crate) async fn build(
     for position in 0..app.objects.len() {
         comparison.add_step(position, &mut plan);
     }
-    let absent_namespaces = comparison.check_namespaces(&mut plan).await?;
+    let absent_namespaces = comparison.check_namespaces(&mut plan, home).await?;
     let mut problems = comparison.problems;
     let start = Timestamp::now();
     let mut preflight = Preflight::new(engine, project, app, &absent_namespaces);

@@ -7,7 +7,7 @@ use berth_state::{Chart, Entry, Stage};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::{Action, Change, Index, Plan, dry_run};
+use super::{Action, Change, Index, Plan};
 use crate::app::hook::{ChartHook, POST_DELETE, PRE_DELETE};
 use crate::app::{self, App, Part};
 use crate::live::Live;
@@ -156,7 +156,7 @@ pub(super) async fn check(
         }
         let namespace = if absent_namespaces.contains(&id.namespace) { "default" } else { &id.namespace };
         let checked = if engine.options.preflight {
-            dry_run::check_fields(&engine.cluster, desired, namespace).await.map(drop)
+            super::probe::check_fields(&engine.cluster, desired, namespace).await.map(drop)
         } else {
             Ok(())
         };

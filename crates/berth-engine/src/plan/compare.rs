@@ -1,10 +1,11 @@
 //! Compares the app with the cluster and the record. Most objects are settled here, from metadata alone.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 
-use berth_cluster::{Metadata, OptionalExt, Resource};
-use berth_manifest::{Diagnostic, ObjectId, kinds};
-use berth_state::{Entry, Operation};
+use berth_cluster::{Cluster, Metadata, OptionalExt, Resource};
+use berth_manifest::{Diagnostic, Digest, ObjectId, kinds};
+use berth_state::Entry;
 use futures::future::try_join_all;
 use itertools::Itertools;
 
@@ -20,6 +21,8 @@ pub(crate) struct Standing<'a> {
     pub(crate) live: &'a Live,
     pub(crate) index: &'a Index,
     pub(super) autoscaled: Autoscaled,
+    /// By UID, since one that is referred to is asked for twice.
+    pub(super) fingerprints: RefCell<HashMap<&'a str, Option<Digest>>>,
 }
 
 impl Standing<'_> {
@@ -31,8 +34,12 @@ impl Standing<'_> {
     fn intact(&self, id: &ObjectId, is_autoscaled: bool) -> Option<&Entry> {
         let (recorded, live) = (self.index.get(id)?, &self.live.get(id)?.metadata);
         let is_same = recorded.uid.as_ref() == Some(&live.uid) && live.deletion_timestamp.is_none();
-        (is_same && recorded.fields.is_some() && recorded.fields == ownership::fingerprint(live, is_autoscaled))
-            .then_some(recorded)
+        let fields = *self
+            .fingerprints
+            .borrow_mut()
+            .entry(&live.uid)
+            .or_insert_with(|| ownership::fingerprint(live, is_autoscaled));
+        (is_same && fields.is_some() && recorded.fields == fields).then_some(recorded)
     }
 
     /// Whether the object is sure not to be written.
@@ -45,14 +52,14 @@ impl Standing<'_> {
     }
 }
 
-pub(super) struct Comparison<'a> {
+pub(super) struct Comparison<'a, 's> {
     pub(super) engine: &'a Engine,
     pub(super) app: &'a App,
-    pub(super) standing: &'a Standing<'a>,
+    pub(super) standing: &'a Standing<'s>,
     pub(super) problems: Vec<Diagnostic>,
 }
 
-impl Comparison<'_> {
+impl Comparison<'_, '_> {
     /// An object that may have changed gets `Update`, which its dry run confirms or revises.
     pub(super) fn add_step(&mut self, position: usize, plan: &mut Plan) {
         let desired = &self.app.objects[position];
@@ -143,27 +150,23 @@ impl Comparison<'_> {
         }
     }
 
-    /// Gives the namespaces in which nothing can be created yet.
-    pub(super) async fn check_namespaces(&mut self, plan: &mut Plan) -> Result<HashSet<String>, Error> {
+    /// Gives the namespaces in which nothing can be created yet. Those in `seen` have been looked at.
+    pub(super) async fn check_namespaces(
+        &mut self,
+        plan: &mut Plan,
+        seen: Vec<NamespaceSighting>,
+    ) -> Result<HashSet<String>, Error> {
         let created =
             plan.steps.iter().filter(|step| step.change.action == Action::Create).map(|step| &step.change.object);
         let mut absent: HashSet<_> =
             created.clone().filter(|id| id.is(kinds::NAMESPACE)).map(|id| id.name.clone()).collect();
-        let for_record =
-            (plan.stored.is_none() && plan.operation == Operation::Deploy).then(|| self.engine.store.namespace());
         let hooks = self.app.hooks().map(Desired::id);
-        let needed = created
-            .chain(hooks)
-            .map(|id| id.namespace.as_str())
-            .chain(for_record)
-            .filter(|name| !name.is_empty())
-            .unique();
+        let needed = created.chain(hooks).map(|id| id.namespace.as_str()).filter(|name| !name.is_empty()).unique();
         let outside = needed.map(|name| ObjectId::new(kinds::NAMESPACE, "", name));
-        let outside = outside.filter(|id| self.app.position(id).is_none()).collect_vec();
-
+        let outside = outside.filter(|id| self.app.position(id).is_none() && seen.iter().all(|(known, _)| known != id));
+        let others = try_join_all(outside.map(|id| look_at_namespace(&self.engine.cluster, id)).collect_vec()).await?;
         let resource = Resource::built_in(kinds::NAMESPACE);
-        let look = async |id| self.engine.cluster.metadata(resource.of(id)).await.if_allowed();
-        for (id, found) in outside.iter().zip(try_join_all(outside.iter().map(look)).await?) {
+        for (ref id, found) in seen.into_iter().chain(others) {
             match found {
                 Some(Some(live)) if live.deletion_timestamp.is_some() => {
                     plan.terminating.push(Terminating { id: id.clone(), resource: resource.clone(), uid: live.uid });
@@ -191,4 +194,12 @@ impl Comparison<'_> {
             .at(first_user.and_then(|desired| desired.object.name_place()))
             .hint("add a Namespace to the manifests, or pass --create-namespace")
     }
+}
+
+/// The outer `None` is for a user who may not read it.
+type NamespaceSighting = (ObjectId, Option<Option<Metadata>>);
+
+pub(super) async fn look_at_namespace(cluster: &Cluster, id: ObjectId) -> Result<NamespaceSighting, Error> {
+    let found = cluster.metadata(Resource::built_in(kinds::NAMESPACE).of(&id)).await.if_allowed()?;
+    Ok((id, found))
 }

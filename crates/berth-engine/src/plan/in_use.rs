@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use berth_cluster::{Cluster, Metadata, OptionalExt, Partial, Resource, Selector};
 use berth_manifest::pod::PodSpec;
+use berth_manifest::pod::{claim_prefixes, template_of};
 use berth_manifest::{GroupKind, Object, ObjectId, ValueExt, kinds};
 use berth_state::{Entry, NAME_LABEL, Store};
 use futures::future::try_join_all;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::removal::{claim_prefixes, template_of};
 use super::{Action, Change, Removal};
 use crate::app::App;
 use crate::{Engine, Error};

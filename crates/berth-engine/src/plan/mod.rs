@@ -9,6 +9,7 @@ mod diff;
 pub(crate) mod dry_run;
 pub(crate) mod immutable;
 mod in_use;
+pub(crate) mod probe;
 mod removal;
 pub(crate) mod request;
 mod stand_ins;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use berth_cluster::{OptionalExt, Partial, Resource, Selector};
+use berth_manifest::pod::{claim_prefixes, template_of};
 use berth_manifest::{ValueExt, kinds};
 use berth_state::{Entry, ReleaseId};
 use futures::future::try_join_all;
@@ -88,10 +89,9 @@ async fn claims_of(engine: &Engine, removal: &Removal) -> Result<Vec<(Entry, Liv
     if prefixes.is_empty() {
         return Ok(Vec::new());
     }
-    let labels =
-        spec["selector"]["matchLabels"].entries().map(|(key, value)| format!("{key}={}", value.text())).join(",");
+    let labels = Selector::matching(spec["selector"]["matchLabels"].entries().map(|(key, value)| (key, value.text())));
     let resource = Resource::built_in(kinds::CLAIM);
-    let claims = cluster.list::<Partial>(&resource, &id.namespace, &Selector::labels(labels)).await.if_allowed()?;
+    let claims = cluster.list::<Partial>(&resource, &id.namespace, &labels).await.if_allowed()?;
     let made = claims.into_iter().flatten().map(|claim| claim.metadata);
     let made = made.filter(|claim| {
         ReleaseId::owning(claim).is_none() && prefixes.iter().any(|prefix| template_of(&claim.name) == Some(prefix))
@@ -104,15 +104,4 @@ async fn claims_of(engine: &Engine, removal: &Removal) -> Result<Vec<(Entry, Liv
         (entry, LiveObject { resource: resource.clone(), metadata })
     };
     Ok(made.map(record).collect())
-}
-
-pub(super) fn claim_prefixes(set: &Value) -> impl Iterator<Item = String> {
-    let templates = set["spec"]["volumeClaimTemplates"].items().iter();
-    templates.map(|template| format!("{}-{}-", template["metadata"]["name"].text(), set["metadata"]["name"].text()))
-}
-
-/// What a claim's name is before its ordinal, if it ends in one.
-pub(super) fn template_of(claim: &str) -> Option<&str> {
-    let prefix = claim.trim_end_matches(|c: char| c.is_ascii_digit());
-    (prefix != claim && prefix.ends_with('-')).then_some(prefix)
 }

@@ -6,7 +6,7 @@ use berth_policy::{Answer, Lookup, Query};
 use serde_json::Value;
 
 use crate::Engine;
-use crate::plan::dry_run::Prober;
+use crate::plan::probe::Prober;
 
 /// Only reads. What the caller may not read is unknown.
 pub struct ClusterLookup(pub Cluster);

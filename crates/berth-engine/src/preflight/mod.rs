@@ -18,7 +18,8 @@ use self::lookup::TrialLookup;
 pub(crate) use self::lookup::is_echo;
 use crate::app::{App, Desired};
 use crate::plan::Step;
-use crate::plan::dry_run::{Prober, Reply};
+use crate::plan::dry_run::Reply;
+use crate::plan::probe::Prober;
 use crate::references::Values;
 use crate::{Action, Engine, Error, Event, Plan, marketplace};
 

@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use crate::app::{App, Desired};
 use crate::plan::Removal;
-use crate::plan::dry_run::{Prober, Reply};
+use crate::plan::dry_run::Reply;
+use crate::plan::probe::Prober;
 use crate::run::MAX_WRITES_UNDER_WAY;
 use crate::{Action, Engine, Error, Event, Plan};
 

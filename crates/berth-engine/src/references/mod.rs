@@ -4,18 +4,20 @@
 //! has written. A revision records the references, and not their values.
 
 mod apart;
+mod resolve;
 mod settle;
 mod sights;
 
 use std::collections::HashSet;
 
-pub use apart::{Question, Resolution, preview, resolve};
+pub use apart::preview;
 pub(crate) use apart::{bind_now, check_not_in_app, stand_in};
 use berth_manifest::{Diagnostic, Digest, FieldPath, MIN_MASKED_BYTES, Object, Redactor, Step, ValueExt, kinds};
 use berth_project::Project;
 use berth_refs::cloud::Mappings;
 use berth_refs::{Bound, Fault, Link, References, Target, World};
 use berth_state::ReleaseId;
+pub use resolve::{Question, Resolution, resolve};
 use serde_json::{Value, json};
 pub(crate) use settle::settle;
 pub(crate) use sights::{Manner, Sights};

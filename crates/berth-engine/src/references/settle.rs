@@ -14,24 +14,21 @@ use crate::plan::Standing;
 use crate::{Engine, Error};
 
 /// The cluster as it will be once the deploy has got to an object.
-struct Outlook<'a> {
+struct Outlook<'a, 's> {
     app: &'a App,
     sights: &'a Sights,
-    standing: &'a Standing<'a>,
+    standing: &'a Standing<'s>,
     /// By object: whether it stays as it is.
     stays: &'a [OnceCell<bool>],
     manifests: &'a [OnceCell<Arc<Found>>],
 }
 
-impl World for Outlook<'_> {
+impl World for Outlook<'_, '_> {
     fn look(&self, target: &Target) -> Sight {
         let live = self.sights.look(target);
         let Some(name) = target.name() else { return live };
         let Ok(Some(position)) = self.app.find(name) else {
-            let id = |resource: berth_cluster::Resource| {
-                resource.at(if resource.is_namespaced { &name.namespace } else { "" }, &name.name).id()
-            };
-            let entry = self.sights.resource(target).map(id).and_then(|id| self.standing.index.get(&id));
+            let entry = self.sights.address(target).and_then(|(_, id)| self.standing.index.get(&id));
             let is_pruned = |entry: &Entry| {
                 self.app.covers(entry)
                     && entry.images.is_none()

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use berth_cluster::{Cluster, Resource, Selector};
-use berth_manifest::{FieldPath, GroupKind, ValueExt, kinds};
-use berth_refs::{Found, Name, Sight, State, Target, World};
+use berth_cluster::{Cluster, Metadata, Resource, Selector};
+use berth_manifest::{FieldPath, GroupKind, ObjectId, ValueExt, kinds};
+use berth_refs::{Found, Name, Need, Sight, State, Target, World};
 use berth_tfstate::Suffix;
 use futures::future::try_join_all;
 use futures::try_join;
@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::app::App;
-use crate::live::{FEW, Search};
+use crate::live::{FEW, LiveObject, Search};
 use crate::wait::readiness::{self, Readiness};
 
 /// A kind that one of these has is meant, whichever other group has it too.
@@ -27,6 +27,8 @@ const COMMON_GROUPS: [&str; 3] = ["", "apps", "batch"];
 pub(crate) struct Sights {
     seen: RefCell<HashMap<Target, (Sight, Option<Resource>)>>,
     missed: RefCell<HashSet<Target>>,
+    /// The release's objects that have been listed in full, which need no second list for their metadata.
+    pub(crate) listed: RefCell<Vec<LiveObject>>,
 }
 
 /// How to ask for several objects of a kind.
@@ -48,12 +50,24 @@ impl World for Sights {
 }
 
 impl Sights {
-    pub(crate) fn resource(&self, target: &Target) -> Option<Resource> {
-        self.seen.borrow().get(target)?.1.clone()
+    pub(crate) fn address(&self, target: &Target) -> Option<(Resource, ObjectId)> {
+        let (resource, name) = self.seen.borrow().get(target)?.1.clone().zip(target.name())?;
+        let id = resource.at(if resource.is_namespaced { &name.namespace } else { "" }, &name.name).id();
+        Some((resource, id))
     }
 
     pub(crate) fn forget(&self, target: &Target) {
         self.seen.borrow_mut().remove(target);
+    }
+
+    /// Notes the targets of all values as missed, and gives the kinds and namespaces of the app that will be listed.
+    pub(crate) fn expect<'a>(&self, app: &'a App) -> HashSet<(GroupKind<'a>, &'a str)> {
+        let referrers = app.objects.iter().flat_map(|desired| &desired.referrer);
+        self.missed.borrow_mut().extend(referrers.clone().flat_map(|referrer| referrer.references.sources()).cloned());
+        let inputs = referrers.flat_map(|referrer| &referrer.inputs).filter(|(_, link)| link.need == Need::Value);
+        let ids = inputs.map(|(position, _)| *position).unique().map(|position| app.objects[position].id());
+        let counts = ids.counts_by(|id| (id.group_kind(), id.namespace.as_str()));
+        counts.into_iter().filter(|(_, count)| *count > FEW).map(|(place, _)| place).collect()
     }
 
     /// Reads all that has been looked at in vain, and says whether there was any.
@@ -118,6 +132,10 @@ impl Sights {
                 Err(error) if error.is_not_found() => (Vec::new(), Sight::Absent),
                 found => (found?, Sight::Absent),
             };
+            if own.is_some() && names.len() > FEW && matches!(manner, Manner::List(Some(_))) {
+                let live = |body| LiveObject { resource: resource.clone(), metadata: Metadata::of(body) };
+                self.listed.borrow_mut().extend(found.iter().map(live));
+            }
             let by_name: HashMap<_, _> = found
                 .into_iter()
                 .map(|body| (body["metadata"]["name"].text().to_owned(), sight_of(resource, body)))

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Run;
 use crate::annotations::{HELM_NAMESPACE, HELM_RELEASE, LAST_APPLIED};
 use crate::app::{App, Desired};
-use crate::plan::{Step, dry_run, immutable, request};
+use crate::plan::{Step, immutable, probe, request};
 use crate::{Action, Engine, Error, Event, Options, Plan, ownership, refusal};
 
 /// No object has this version, so an apply that demands it can only create.
@@ -79,7 +79,7 @@ impl Run<'_> {
         // No plan has shown that data would go.
         let careful = Options { delete_data: false, ..Options::default() };
         immutable::allow_replacement(desired, &live, &fields, &careful)?;
-        dry_run::try_replacement(&self.cluster, desired).await.map(|_| true)
+        probe::try_replacement(&self.cluster, desired).await.map(|_| true)
     }
 
     async fn replace(&self, desired: &Desired, uid: &str) -> Result<Metadata, Error> {
@@ -112,8 +112,7 @@ impl Run<'_> {
         if step.undoes_edits
             && let Some(live) = self.cluster.metadata(desired.address()).await?
         {
-            let metadata =
-                json!({"resourceVersion": live.resource_version, "managedFields": ownership::absorbing_edits(&live)});
+            let metadata = json!({"resourceVersion": live.resource_version, "managedFields": crate::drift::absorbing_edits(&live)});
             self.cluster.merge::<Partial>(desired.address(), &json!({"metadata": metadata})).await?;
         }
         let mut body = request::body(desired, &live, step.is_autoscaled).into_owned();
@@ -131,6 +130,10 @@ impl Run<'_> {
             kinds::STATEFUL_SET if has_same_selector && live["status"]["observedGeneration"].is_number() => "Orphan",
             _ => "Background",
         };
+        self.delete_and_wait(desired, uid, policy).await
+    }
+
+    pub(super) async fn delete_and_wait(&self, desired: &Desired, uid: &str, policy: &str) -> Result<(), Error> {
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": policy});
         if self.cluster.delete(desired.address(), options).await? == Deletion::Terminating {
             self.waiter.gone(&desired.resource, desired.id(), uid, false).await?;

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use berth_cluster::{Deletion, Metadata, Partial, Write};
+use berth_cluster::{Metadata, Partial, Write};
 use berth_manifest::{Diagnostic, kinds};
 use berth_state::Stage;
 use itertools::Itertools;
-use serde_json::json;
 
 use super::Run;
 use super::apply::explain_refusal;
@@ -137,10 +136,6 @@ impl Run<'_> {
         let Some(live) = live.filter(|live| self.other_owner(desired, live).is_none()) else { return Ok(()) };
         // A Job that an interrupted run left behind may still be running, and two runs must not overlap.
         let policy = if id.is(kinds::JOB) { "Foreground" } else { "Background" };
-        let options = json!({"preconditions": {"uid": live.uid}, "propagationPolicy": policy});
-        if self.cluster.delete(desired.address(), options).await? == Deletion::Terminating {
-            self.waiter.gone(&desired.resource, id, &live.uid, false).await?;
-        }
-        Ok(())
+        self.delete_and_wait(desired, &live.uid, policy).await
     }
 }

@@ -114,8 +114,7 @@ impl Run<'_> {
     ) -> Result<(), Error> {
         let failure = || Error::Failed(references::problems(fault.clone().into(), &self.engine.redactor));
         let target = fault.cause.awaited().ok_or_else(failure)?;
-        let (name, resource) = target.name().zip(self.late.sights.resource(target)).ok_or_else(failure)?;
-        let id = resource.at(if resource.is_namespaced { &name.namespace } else { "" }, &name.name).id();
+        let (resource, id) = self.late.sights.address(target).ok_or_else(failure)?;
         let reason = [&fault.problem.message].into_iter().chain(&fault.problem.notes).join(": ");
         let user = (referrer.template.id(), reason, fault.problem.place.as_deref().cloned());
         let version = self.waiter.changed(&resource, &id, versions.get(target).map(String::as_str), user).await?;

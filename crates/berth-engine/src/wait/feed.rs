@@ -3,15 +3,16 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use berth_cluster::{Change, Cluster, Error, Resource, Selector};
 use berth_manifest::ValueExt;
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 
 /// Starts each watch when it is first needed, and ends them all when it is dropped.
 pub(super) struct Feeds {
@@ -38,7 +39,8 @@ pub(super) struct Feed {
     state: Arc<Mutex<State>>,
     /// `None` until the first list has come.
     health: watch::Receiver<Option<Result<(), Error>>>,
-    task: JoinHandle<()>,
+    /// Dropping it ends the watch.
+    _task: JoinSet<()>,
 }
 
 #[derive(Default)]
@@ -56,9 +58,10 @@ impl Feed {
         let state = Arc::<Mutex<State>>::default();
         let (report, health) = watch::channel(None);
         let shared = state.clone();
-        let task = tokio::spawn(async move {
+        let mut task = JoinSet::new();
+        task.spawn(async move {
             while let Some(change) = changes.next().await {
-                let mut state = lock(&shared);
+                let mut state = shared.lock();
                 let is_for_all = !matches!(change, Ok(Change::Changed(_) | Change::Deleted(_)));
                 let health = change.map(|change| state.take_in(change));
                 if is_for_all {
@@ -67,7 +70,7 @@ impl Feed {
                 }
             }
         });
-        Self { state, health, task }
+        Self { state, health, _task: task }
     }
 
     /// Waits for the first list. Fails from the moment that the watch has.
@@ -79,36 +82,26 @@ impl Feed {
 
     /// Notified whenever the object of that name may have changed.
     pub(super) fn listen(&self, name: &str) -> Arc<Notify> {
-        lock(&self.state).listeners.entry(name.to_owned()).or_default().clone()
+        self.state.lock().listeners.entry(name.to_owned()).or_default().clone()
     }
 
     pub(super) fn get(&self, name: &str, uid: &str) -> Option<Arc<Value>> {
-        lock(&self.state).by_name.get(name).filter(|object| object["metadata"]["uid"] == uid).cloned()
+        self.state.lock().by_name.get(name).filter(|object| object["metadata"]["uid"] == uid).cloned()
     }
 
     /// Empty if there is no such object.
     pub(super) fn version(&self, name: &str) -> String {
-        lock(&self.state).by_name.get(name).map_or("", |object| object["metadata"]["resourceVersion"].text()).to_owned()
+        self.state.lock().by_name.get(name).map_or("", |object| object["metadata"]["resourceVersion"].text()).to_owned()
     }
 
     pub(super) fn last_state(&self, uid: &str) -> Option<Arc<Value>> {
-        lock(&self.state).deleted.get(uid).cloned()
+        self.state.lock().deleted.get(uid).cloned()
     }
 
     pub(super) fn children(&self, parent: &Value) -> Vec<Arc<Value>> {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state.by_parent.get(parent["metadata"]["uid"].text()).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
-}
-
-impl Drop for Feed {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl State {
@@ -148,6 +141,6 @@ impl State {
 }
 
 fn parent(object: &Value) -> &str {
-    let controller = object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
+    let controller = berth_manifest::controller(object["metadata"]["ownerReferences"].items());
     controller.unwrap_or(&object["involvedObject"])["uid"].text()
 }

@@ -28,8 +28,8 @@ impl<'a> Surroundings<'a> {
     /// With `shared`, watches cover the namespace and serve all its workloads, instead of this one's pods alone.
     pub(super) async fn open(feeds: &Feeds, id: &'a ObjectId, object: &Value, shared: bool) -> Self {
         let labels = object["spec"]["selector"]["matchLabels"].entries().filter(|_| !shared);
-        let labels = labels.map(|(key, value)| format!("{key}={}", value.text())).join(",");
-        let feed = |kind| feeds.get(&Resource::built_in(kind), &id.namespace, Selector::labels(&labels));
+        let selector = Selector::matching(labels.map(|(key, value)| (key, value.text())));
+        let feed = |kind| feeds.get(&Resource::built_in(kind), &id.namespace, selector.clone());
         // The events of cluster-scoped objects are kept in `default`.
         let event_namespace = if id.namespace.is_empty() { "default" } else { &id.namespace };
         let surroundings = Self {

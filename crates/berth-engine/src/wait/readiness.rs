@@ -197,7 +197,7 @@ fn pod(object: &Value) -> Readiness {
 
 /// Just after a pod's image is changed in place, its status is still about the old container.
 fn runs_own_images(pod: &Value) -> bool {
-    pod["status"]["observedGeneration"].is_null() || !is_behind(pod, &pod["status"])
+    !is_behind(pod, &pod["status"])
 }
 
 fn claim(object: &Value) -> Readiness {

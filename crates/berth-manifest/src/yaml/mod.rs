@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 pub(crate) use self::positions::Positions;
-pub use self::write::{WriteError, objects_to_string, to_string};
+pub use self::write::{objects_to_string, to_string};
 use crate::source::Document;
 use crate::{Diagnostic, FieldPath, Origin, Source};
 

@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 
+use crate::ValueExt;
 use granit_parser::{Event, Parser, Span};
 
 use super::scalar;
@@ -58,5 +59,5 @@ impl Positions {
 
 fn key_text(event: &Event<'_>) -> String {
     let key = event.scalar().and_then(|(text, style)| scalar::resolve(text.into(), style, event.tag()).ok());
-    key.map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned)).unwrap_or_default()
+    key.map(|key| key.to_text()).unwrap_or_default()
 }

@@ -130,8 +130,7 @@ impl Site<'_> {
                 Diagnostic::new(format!("the deployer's image must be named .../deployer, and is {image}"))
             })?;
             values.insert(REPO_PREFIX.into(), prefix.into());
-            let text = yaml::to_string(&values.into())
-                .map_err(|error| Diagnostic::new(format!("cannot write YAML: {error}")))?;
+            let text = yaml::to_string(&values.into())?;
             json!({"values.yaml": text})
         } else {
             values.iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, spelling(value))).collect()

@@ -6,7 +6,7 @@ use berth_manifest::{Diagnostic, FieldPath, Origin, Source, ValueExt, yaml};
 use serde_json::{Value, json};
 
 use super::{App, Constraints};
-use crate::generate::PASSWORD_LENGTHS;
+use crate::generate::length_fault;
 use crate::model::{Derivation, ImagePart, Supply, in_order};
 use crate::objects::{Grant, Role};
 use crate::{Param, Params, Problems};
@@ -279,13 +279,7 @@ impl Reader {
             "GENERATED_PASSWORD" => {
                 let (settings, given) = (&own.value["generatedPassword"], own.at(&["generatedPassword", "length"]));
                 let length = if given.value.is_null() { 10 } else { given.value.count() as usize };
-                if !PASSWORD_LENGTHS.contains(&length) {
-                    self.problems.push(given.problem(format!(
-                        "a password's length must be from {} to {}",
-                        PASSWORD_LENGTHS.start(),
-                        PASSWORD_LENGTHS.end()
-                    )));
-                }
+                self.problems.extend(length_fault(length).map(|fault| given.problem(fault)));
                 Supply::Password {
                     length,
                     has_symbols: settings["includeSymbols"] == true,

@@ -47,9 +47,10 @@ pub(super) fn used(world: &World<'_>, namespace: &str, quota: &Value, name: &str
 pub(super) fn passing(world: &World<'_>, namespace: &str, quota: &Value, name: &str) -> [Quantity; 3] {
     let mut held = [Quantity::ZERO; 3];
     for pod in world.list_live(kinds::POD, namespace).unwrap_or_default() {
-        let owner = &pod["metadata"]["ownerReferences"][0];
+        let owners = &pod["metadata"]["ownerReferences"];
+        let owner = berth_manifest::controller(owners.items()).unwrap_or(&owners[0]);
         let hash = format!("-{}", pod["metadata"]["labels"]["pod-template-hash"].text());
-        let group = owner["apiVersion"].text().split_once('/').map_or("", |(group, _)| group);
+        let group = kinds::split_api_version(owner["apiVersion"].text()).0;
         let (group_kind, workload) = match owner["name"].as_str().map(|owner| (owner, owner.strip_suffix(&hash))) {
             None => (kinds::POD, name_of(pod)),
             Some((_, Some(deployment))) => (kinds::DEPLOYMENT, deployment),

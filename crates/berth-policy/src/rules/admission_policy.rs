@@ -76,7 +76,7 @@ pub(crate) fn is_superseded<'a>(review: &Review<'a>, message: &str, unseen: &[&s
 impl<'a> Bound<'a> {
     fn param_kind(&self) -> Option<GroupKind<'a>> {
         let kind = &self.policy["spec"]["paramKind"];
-        Some((kind["apiVersion"].text().split_once('/').map_or("", |(group, _)| group), kind["kind"].as_str()?))
+        Some((kinds::split_api_version(kind["apiVersion"].text()).0, kind["kind"].as_str()?))
     }
 
     fn changed_inputs(&self, world: &World<'a>, namespace: &str) -> Vec<&'a ObjectId> {

@@ -166,7 +166,7 @@ pub(crate) fn default_notes(
     is_meant: impl Fn(&str, &str) -> bool,
 ) -> Vec<String> {
     let filled = review.defaults.iter();
-    let meant = filled.filter(|(_, path, side, name)| path.steps().starts_with(within.steps()) && is_meant(side, name));
+    let meant = filled.filter(|(_, path, side, name)| path.starts_with(within) && is_meant(side, name));
     let note = |(range, path, side, name): &(&str, FieldPath, &str, String)| {
         let amount = path.get(&review.object)["resources"][side][name].text();
         format!("{amount} is the default of LimitRange {range:?} for {side}.{name}")

@@ -72,7 +72,7 @@ impl Installation<'_> {
     fn object(&self, api_version: &str, kind: &str, mut object: Value) -> Value {
         (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
         object["metadata"] = json!({"name": NAME, "labels": {"app.kubernetes.io/name": NAME}});
-        if !kinds::is_cluster_scoped((api_version.split_once('/').map_or("", |(group, _)| group), kind)) {
+        if !kinds::is_cluster_scoped((kinds::split_api_version(api_version).0, kind)) {
             object["metadata"]["namespace"] = self.namespace.into();
         }
         object
@@ -176,7 +176,7 @@ impl Installation<'_> {
         webhook["rules"] = rules.into();
         let mut object = self.object("admissionregistration.k8s.io/v1", kind, json!({"webhooks": [webhook]}));
         object.set_at(
-            &["metadata", "annotations", "berth.dev/depends-on"],
+            &["metadata", "annotations", berth_manifest::annotations::DEPENDS_ON],
             format!("{}/Deployment/{NAME}", self.namespace),
         );
         object

@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+
 use std::time::Duration;
 
 use super::respond::Phase;
+use parking_lot::Mutex;
 
 const BUCKETS: [f64; 7] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, f64::INFINITY];
 
@@ -18,7 +19,7 @@ struct Counts {
 
 impl Metrics {
     pub(super) fn record(&self, phase: Phase, result: &'static str, took: Duration) {
-        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = self.0.lock();
         *counts.reviews.entry((phase, result)).or_default() += 1;
         counts.seconds += took.as_secs_f64();
         counts
@@ -30,7 +31,7 @@ impl Metrics {
 
     /// In Prometheus' text format.
     pub(super) fn render(&self) -> String {
-        let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let counts = self.0.lock();
         let mut text = "# TYPE berth_policy_reviews_total counter\n".to_owned();
         for ((phase, result), count) in &counts.reviews {
             let phase = if *phase == Phase::Mutate { "mutate" } else { "validate" };

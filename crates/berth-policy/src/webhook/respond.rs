@@ -91,8 +91,7 @@ fn review<'a>(
         // Said now, a refusal reaches the user, and not only the workload's controller.
         let id = ObjectId::new(kinds::POD, &subject.id().namespace, "");
         let mut review = Review::new(world, policy, (id, "v1", "pods"), Cow::Owned(workload.pod()));
-        let is_users =
-            !subject.body()["metadata"]["ownerReferences"].items().iter().any(|owner| owner["controller"] == true);
+        let is_users = berth_manifest::controller(subject.body()["metadata"]["ownerReferences"].items()).is_none();
         if phase == Phase::Validate && is_users && workload.has_new_template() {
             review.admit(&policy.own_rules());
         }

@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use berth_manifest::{Diagnostic, Digest, FieldPath, Origin, ValueExt};
+use berth_manifest::{Diagnostic, FieldPath, Origin, Source, ValueExt, yaml};
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::profiles::{self, Circumstances};
-use super::schema::{Git, HEADER_KEYS, Header, Pipeline, Requirement, UNSUPPORTED};
-use crate::{Problems, config, gather, process};
+use super::schema::{HEADER_KEYS, Header, Pipeline, Requirement, UNSUPPORTED};
+use crate::{Problems, gather};
 
 pub(super) struct Config {
     /// Its `metadata.name`, or else its place in the project.
@@ -52,7 +51,7 @@ impl<'a> Collector<'a> {
         wanted: &[String],
         profiles: &[String],
     ) -> Result<Vec<String>, Problems> {
-        let documents = config::documents(file)?;
+        let documents = documents(file)?;
         let name_of = |value: &Value| value["metadata"]["name"].text().to_owned();
         if let Some(absent) = wanted.iter().find(|name| !documents.iter().any(|(value, _)| name_of(value) == **name)) {
             return Err(Diagnostic::new(format!("{} has no config named `{absent}`", file.display())).into());
@@ -150,7 +149,7 @@ impl<'a> Collector<'a> {
         let switched_on = requirement.active_profiles.iter().filter(|profile| is_switched_on(&profile.activated_by));
         let profiles = switched_on.map(|profile| &profile.name).chain(asked).cloned().collect_vec();
         let path = match (&requirement.git, &requirement.path) {
-            (Some(git), _) => checkout(git)?.join(git.path.as_deref().unwrap_or_default()),
+            (Some(git), _) => super::git::checkout(git)?.join(git.path.as_deref().unwrap_or_default()),
             (None, Some(path)) => folder.join(path.trim_start_matches("./")),
             (None, None) => return self.visit(file, folder, &requirement.configs, &profiles),
         };
@@ -159,39 +158,6 @@ impl<'a> Collector<'a> {
     }
 }
 
-/// The folder of a shallow copy, which is brought up to date unless `sync` is false.
-fn checkout(git: &Git) -> Result<PathBuf, Diagnostic> {
-    let program = process::find("git", "a config that is required from a repository", "https://git-scm.com")?;
-    let reference = git.r#ref.as_deref().unwrap_or("HEAD");
-    let cache = dirs::cache_dir().ok_or_else(|| Diagnostic::new("cannot find a cache folder; set HOME"))?;
-    let folder = cache.join("berth/repositories").join(Digest::of(format!("{} {reference}", git.repo)).to_string());
-    if git.sync == Some(false) && folder.join(".git/index").exists() {
-        return Ok(folder);
-    }
-    let steps: [&[&str]; 3] = [
-        &["init", "--quiet"],
-        &["fetch", "--quiet", "--depth=1", "--", &git.repo, reference],
-        &["checkout", "--quiet", "--force", "FETCH_HEAD"],
-    ];
-    for step in steps {
-        let output = std::fs::create_dir_all(&folder).and_then(|()| {
-            // Inside a Git hook, these would point the commands at the user's own repository.
-            Command::new(&program)
-                .args(step)
-                .current_dir(&folder)
-                .env_remove("GIT_DIR")
-                .env_remove("GIT_WORK_TREE")
-                .env_remove("GIT_INDEX_FILE")
-                .output()
-        });
-        match output {
-            Ok(output) if output.status.success() => {}
-            Ok(output) => {
-                return Err(Diagnostic::new("cannot fetch a required repository")
-                    .note(String::from_utf8_lossy(&output.stderr).trim()));
-            }
-            Err(error) => return Err(Diagnostic::new(format!("cannot run git: {error}"))),
-        }
-    }
-    Ok(folder)
+pub(super) fn documents(path: &Path) -> Result<Vec<(Value, Origin)>, Problems> {
+    gather(yaml::load_all(&Source::open(path)?))
 }

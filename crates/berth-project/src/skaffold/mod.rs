@@ -2,6 +2,7 @@
 
 mod configs;
 mod dev;
+mod git;
 mod module;
 mod profiles;
 mod schema;
@@ -18,7 +19,7 @@ pub(crate) use template::Templates;
 use self::configs::{Collector, Config};
 use self::profiles::Circumstances;
 use crate::project::DefaultNamespace;
-use crate::{Command, Module, Problems, Project, Request, config, gather};
+use crate::{Command, Module, Problems, Project, Request, gather};
 
 pub(crate) fn read(file: &Path, request: &Request) -> Result<Project, Problems> {
     let folder = root_folder(file, request);
@@ -155,7 +156,7 @@ fn read_global_config(project: &mut Project, context: &str) -> Result<(), Proble
     else {
         return Ok(());
     };
-    for (file, _) in config::documents(&path)? {
+    for (file, _) in configs::documents(&path)? {
         let own = file["kubeContexts"].items().iter().filter(|entry| entry["kube-context"] == context);
         for settings in [&file["global"]].into_iter().chain(own) {
             project.images.default_repo =

@@ -219,8 +219,7 @@ impl Converter<'_> {
         }
         let settings = self.settings(path, &release);
         let mut expand = |key: &str, text: Option<&String>| text.map(|text| self.expand(&path.key(key), text));
-        let version =
-            release.version.as_ref().map(|version| version.as_str().map_or_else(|| version.to_string(), str::to_owned));
+        let version = release.version.as_ref().map(|version| version.to_text());
         let (name, repo, version) = (
             expand("name", Some(&release.name)),
             expand("repo", release.repo.as_ref()),

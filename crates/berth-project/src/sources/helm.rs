@@ -39,7 +39,7 @@ pub(crate) struct Chart {
 }
 
 pub(super) fn is_test(object: &Object) -> bool {
-    let phases = object.annotation("helm.sh/hook");
+    let phases = object.annotation(berth_manifest::annotations::HELM_HOOK);
     phases.is_some_and(|phases| phases.split(',').all(|phase| phase.trim().starts_with("test")))
 }
 
@@ -75,8 +75,7 @@ impl Chart {
 
         let mut command = self.command(&program, private.path(), inputs.surroundings, &values);
         // Helm reads JSON as YAML, which does not allow every character that JSON does.
-        let input = yaml::to_string(&values)
-            .map_err(|error| Diagnostic::new(format!("cannot write the values of {location}: {error}")))?;
+        let input = yaml::to_string(&values)?;
         let mut output = process::run(&mut command, &input, "helm").await?;
         if output.stderr.contains("missing in charts/ directory") && !self.skips_dependency_build {
             let built =
@@ -220,7 +219,7 @@ fn suggests_secret(key: &str) -> bool {
 fn mask_secrets(mut text: String, key: &str, value: &Value) -> String {
     let is_secret = suggests_secret(key);
     if let Some(secret) = value.as_str().filter(|secret| is_secret && secret.len() > 3) {
-        text = text.replace(secret, "(secret)");
+        text = text.replace(secret, berth_manifest::MASK);
     }
     text = value.items().iter().fold(text, |text, item| mask_secrets(text, key, item));
     value.entries().fold(text, |text, (inner, child)| mask_secrets(text, if is_secret { key } else { inner }, child))

@@ -4,10 +4,11 @@ mod bounds;
 mod functions;
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use berth_manifest::ValueExt;
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, extensions};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 /// The server bounds an expression's cost at about this many steps.
@@ -59,7 +60,7 @@ pub enum Fault {
 /// Each text is parsed once.
 fn parse(expression: &str) -> Result<Arc<IdedExpr>, Fault> {
     static PARSED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
-    let known = || PARSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let known = || PARSED.lock();
     if let Some(parsed) = known().get(expression) {
         return Ok(parsed.clone());
     }
@@ -94,7 +95,7 @@ impl Scope {
     }
 
     /// With the types and escaped names that a CRD's schema gives.
-    pub fn bind_typed(&mut self, name: &str, value: &Value, schema: &Value) {
+    pub(crate) fn bind_typed(&mut self, name: &str, value: &Value, schema: &Value) {
         let value = self.convert(value, schema);
         self.context.add_variable_from_value(name, value);
     }

@@ -59,8 +59,7 @@ pub(super) fn expand(args: args::Expand, printer: &Printer) -> Result<(), Failur
     let file = args.final_values_file.or(usual).filter(|file| file != berth_project::STDIN);
     let text = match printer.is_json() && file.is_none() {
         true => format!("{}\n", json!({"event": "values", "values": resolved.values})),
-        false => yaml::to_string(&resolved.values.into())
-            .map_err(|error| Failure::runtime(format!("cannot write YAML: {error}")))?,
+        false => yaml::to_string(&resolved.values.into()).map_err(|problem| Failure::runtime(problem.message))?,
     };
     if let Some(folder) = file.as_ref().and_then(|file| file.parent()) {
         // If this fails, so does the write, which says why.

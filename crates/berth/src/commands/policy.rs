@@ -77,8 +77,7 @@ fn apiserver_flags(args: &args::ApiserverFlags, printer: &Printer) -> Result<(),
     };
     let mut appendix = String::new();
     if let Some(configuration) = &configuration {
-        let text =
-            yaml::to_string(configuration).map_err(|error| Failure::runtime(format!("cannot write YAML: {error}")))?;
+        let text = yaml::to_string(configuration).map_err(|problem| Failure::runtime(problem.message))?;
         let path = args.config_file.as_deref().unwrap_or(Path::new(CONFIGURATION_FILE));
         flags.push(format!("--admission-control-config-file={}", path.display()));
         match &args.config_file {

@@ -54,9 +54,7 @@ pub(super) fn print_objects(objects: &[&Object], output: Option<PathBuf>, printe
         true => {
             objects.iter().map(|object| format!("{}\n", json!({"event": "object", "object": object.body()}))).collect()
         }
-        false => {
-            yaml::objects_to_string(objects).map_err(|error| Failure::runtime(format!("cannot write YAML: {error}")))?
-        }
+        false => yaml::objects_to_string(objects).map_err(|problem| Failure::runtime(problem.message))?,
     };
     printer.deliver(&text, output.as_deref())
 }

@@ -15,7 +15,7 @@ mod trace;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_engine::{Action, Checked, Diagram, Event, Plan, ReleaseStatus, Resolution, Summary};
@@ -23,6 +23,7 @@ use berth_manifest::{Diagnostic, MASK, ValueExt};
 use berth_params::Resolved;
 use berth_state::{Head, Holder};
 use berth_tfstate::Output;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -63,7 +64,7 @@ impl Printer {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Writes to standard output as it is.

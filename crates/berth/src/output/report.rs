@@ -1,4 +1,4 @@
-//! The results of `deploy`, `delete`, `status`, `history` and `list`, as text.
+//! Commands' results, as text.
 
 use std::time::Duration;
 
@@ -137,7 +137,7 @@ pub(super) fn params(events: &[Value]) -> String {
                 below += &format!("\n{}\n{}\n", paint(BOLD, event["name"].text()), plain(text.trim_end()));
                 "(below)".to_owned()
             }
-            value => value.as_str().map_or_else(|| value.to_string(), Into::into),
+            value => value.to_text(),
         };
         [
             event["name"].text().into(),
@@ -152,8 +152,14 @@ pub(super) fn params(events: &[Value]) -> String {
 
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows = [header.map(str::to_owned)].into_iter().chain(rows).collect_vec();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}")).join("  ");
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None))
+            .join("  ")
+    };
     rows.iter().map(|row| plain(line(row).trim_end()) + "\n").collect()
 }
