@@ -59,7 +59,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for part in if options.parts.is_empty() { all } else { &options.parts } {
         match part {
             Part::Deploys => options.cases.iter().try_for_each(|case| deploys::time(*case, options))?,
-            Part::RealApps => surroundings::real_apps(&Cluster::start()?, options)?,
+            Part::RealApps => surroundings::real_apps(options)?,
             Part::References => surroundings::references(&Cluster::start()?)?,
             Part::Crowd => surroundings::crowd(&Cluster::start()?)?,
             Part::Dev => live::save_to_write(&Cluster::start()?)?,

@@ -1,5 +1,7 @@
 //! Unchanged redeploys of real apps, of an app with references, and in a crowded cluster.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use berth_cluster::Write;
 use berth_manifest::{Source, read_objects};
@@ -12,25 +14,32 @@ use super::{Options, app, print_header};
 
 const DEPLOY: &str = "berth deploy --yes --no-wait --create-namespace";
 const IDLE: &str = "No changes";
+/// For this long after a CRD is written, the server is busy with its schema.
+const CRD_PUBLISHING: Duration = Duration::from_secs(8);
 
-pub(super) fn real_apps(cluster: &Cluster, options: &Options) -> Result<()> {
+pub(super) fn real_apps(options: &Options) -> Result<()> {
     let Ok(apps) = crate::workspace().join(&options.apps).canonicalize() else {
         eprintln!("skipping the real apps: there is no {}", options.apps.display());
         return Ok(());
     };
-    std::os::unix::fs::symlink(apps, cluster.folder().join("apps"))?;
     print_header(&["Redeployed unchanged", "Berth", "`kubectl --server-side`"]);
     for (label, namespace, path, flag) in [
         ("kube-prometheus", "", "kube-prometheus/manifests", "--recursive --filename"),
         ("Argo CD", " --namespace argocd", "argo-cd/manifests/install.yaml", "--filename"),
         ("Argo CD's kustomization", " --namespace argocd", "argo-cd/manifests/cluster-install", "--kustomize"),
     ] {
+        let cluster = Cluster::start()?;
+        std::os::unix::fs::symlink(&apps, cluster.folder().join("apps"))?;
         let own = format!("{DEPLOY} apps/{path}{namespace}");
         let peer =
             format!("kubectl apply --server-side --force-conflicts --field-manager peer {flag} apps/{path}{namespace}");
         // One after the other, since each takes fields from the other.
-        let [own] = cluster.run(&own).and_then(|_| cluster.race([(&own, IDLE)]))?;
-        let [peer] = cluster.run(&peer).and_then(|_| cluster.race([(&peer, "serverside-applied")]))?;
+        let redeploy = |command_line: &str, expected| {
+            cluster.run(command_line)?;
+            std::thread::sleep(CRD_PUBLISHING);
+            cluster.race([(command_line, expected)])
+        };
+        let ([own], [peer]) = (redeploy(&own, IDLE)?, redeploy(&peer, "serverside-applied")?);
         println!("| {label} | {own:.3} ({:.1}x) | {peer:.3} |", peer / own);
     }
     Ok(())

@@ -8,6 +8,7 @@ use berth_manifest::{Diagnostic, Object};
 use berth_project::Project;
 use berth_refs::{DEFERRED, KPT_DEPENDS_ON, KPT_MUTATION, Name, Need, References, cloud};
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use super::{App, Desired, hook};
 use crate::Error;
@@ -59,8 +60,9 @@ impl App {
         if !positions.is_empty() {
             self.mappings = load_mappings(project)?;
         }
-        for position in positions {
-            match self.referrer(position, default_namespace) {
+        let found: Vec<_> = positions.par_iter().map(|position| self.referrer(*position, default_namespace)).collect();
+        for (position, referrer) in positions.into_iter().zip(found) {
+            match referrer {
                 Ok(referrer) => self.objects[position].referrer = referrer.map(Arc::new),
                 Err(faults) => problems.extend(faults),
             }

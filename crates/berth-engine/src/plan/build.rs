@@ -122,7 +122,7 @@ pub(crate) async fn build(
     let mut problems = comparison.problems;
     let start = Timestamp::now();
     let mut preflight = Preflight::new(engine, project, app, &absent_namespaces);
-    let questions = preflight.questions(&plan, !removed.is_empty());
+    let questions = preflight.questions(&plan, removed.iter().any(|entry| !entry.kept || engine.options.delete_data));
     let (refusals, removals, ()) = try_join!(
         dry_run::verify(engine, app, &live, &absent_namespaces, &mut plan.steps),
         removal::plan(engine, app, &live, removed, &plan.carried),

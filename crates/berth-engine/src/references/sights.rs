@@ -13,6 +13,7 @@ use berth_tfstate::Suffix;
 use futures::future::try_join_all;
 use futures::try_join;
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::Error;
@@ -134,10 +135,10 @@ impl Sights {
             };
             if own.is_some() && names.len() > FEW && matches!(manner, Manner::List(Some(_))) {
                 let live = |body| LiveObject { resource: resource.clone(), metadata: Metadata::of(body) };
-                self.listed.borrow_mut().extend(found.iter().map(live));
+                self.listed.borrow_mut().par_extend(found.par_iter().map(live));
             }
             let by_name: HashMap<_, _> = found
-                .into_iter()
+                .into_par_iter()
                 .map(|body| (body["metadata"]["name"].text().to_owned(), sight_of(resource, body)))
                 .collect();
             for name in names {
