@@ -27,7 +27,8 @@ pub(super) fn read(folder: &Path) -> Result<Vec<Object>> {
     Ok(read_objects(&Source::new(MANIFEST, fs::read_to_string(folder.join(MANIFEST))?), &mut Vec::new()))
 }
 
-fn group(number: usize, setting: &str) -> String {
+/// It ends in the container of a Deployment.
+pub(super) fn group(number: usize, setting: &str) -> String {
     let metadata = format!("metadata:\n  name: app-{number}\n  labels:\n    bench: app");
     format!(
         "---

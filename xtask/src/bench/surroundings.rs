@@ -46,33 +46,62 @@ pub(super) fn real_apps(options: &Options) -> Result<()> {
 }
 
 pub(super) fn references(cluster: &Cluster) -> Result<()> {
-    const OBJECTS: usize = 1000;
-    for (name, value) in [("plain", "value-NUMBER"), ("referring", "${{ ref('ConfigMap/map-NUMBER').data.own }}")] {
-        // Each refers to the one before it, and the first to one outside the app.
-        let map = |at: usize| {
-            let data = format!("  own: value-{at}\n  other: {}\n", value.replace("NUMBER", &(at - 1).to_string()));
-            format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: map-{at}\ndata:\n{data}")
+    print_header(&["Redeployed unchanged", "With 1000 references", "Without"]);
+    let apps: [(_, fn(bool) -> String); 2] =
+        [("The app, with five in each Deployment", wired_app), ("A chain of 1000 ConfigMaps", chain)];
+    for (row, (label, manifest)) in apps.into_iter().enumerate() {
+        let install = |refers: bool| {
+            let name = format!("app-{row}-{refers}");
+            cluster.write(&format!("{name}.yaml"), &manifest(refers))?;
+            let project = format!("namespace: {name}\nsources: [{{manifests: [{name}.yaml]}}]");
+            cluster.write(&format!("{name}.berth.yaml"), &project)?;
+            cluster.run(&format!("kubectl create namespace {name}"))?;
+            cluster.run(&format!("kubectl create configmap map-0 --from-literal own=value --namespace {name}"))?;
+            let deploy = format!("{DEPLOY} {name}.berth.yaml");
+            cluster.run(&deploy).map(|_| deploy)
         };
-        cluster.write(&format!("{name}.yaml"), &(1..=OBJECTS).map(map).join(""))?;
-        cluster.write(
-            &format!("{name}.berth.yaml"),
-            &format!("namespace: {name}\nsources: [{{manifests: [{name}.yaml]}}]"),
-        )?;
-        cluster.run(&format!("kubectl create namespace {name}"))?;
-        cluster.run(&format!("kubectl create configmap map-0 --from-literal own=value-0 --namespace {name}"))?;
-        cluster.run(&format!("{DEPLOY} {name}.berth.yaml"))?;
+        let (plain, referring) = (install(false)?, install(true)?);
+        let before = cluster.requests()?;
+        cluster.run(&referring)?;
+        let requests = cluster.requests()? - before;
+        let [plain, referring] = cluster.race([(&plain, IDLE), (&referring, IDLE)])?;
+        let ratio = referring / plain;
+        println!("| {label} | {referring:.3} ({ratio:.2} times as long, {requests} requests) | {plain:.3} |");
     }
-    let [plain, referring] = ["plain", "referring"].map(|name| format!("{DEPLOY} {name}.berth.yaml"));
-    let before = cluster.requests()?;
-    cluster.run(&referring)?;
-    let requests = cluster.requests()? - before;
-    let [plain, referring] = cluster.race([(&plain, IDLE), (&referring, IDLE)])?;
-    print_header(&["Redeployed unchanged", "With a reference in each", "Without"]);
-    println!(
-        "| {OBJECTS} ConfigMaps | {referring:.3} ({:.2} times as long, {requests} requests) | {plain:.3} |",
-        referring / plain
-    );
     Ok(())
+}
+
+fn value(refers: bool, target: &str, field: &str) -> String {
+    if refers { format!("${{{{ ref('{target}').{field} }}}}") } else { target.into() }
+}
+
+fn wired_app(refers: bool) -> String {
+    const FIELDS: [(&str, &str); 5] = [
+        ("Service", "spec.clusterIP"),
+        ("Service", "spec.ports[0].protocol"),
+        ("ConfigMap", "data.address"),
+        ("ConfigMap", "data.setting"),
+        ("Secret", "stringData.password"),
+    ];
+    let group = |number| {
+        let variable = |(at, (kind, field))| {
+            let value = value(refers, &format!("{kind}/app-{number}"), field);
+            format!("            - name: V{at}\n              value: {value}\n")
+        };
+        app::group(number, "same") + "          env:\n" + &FIELDS.into_iter().enumerate().map(variable).join("")
+    };
+    (0..200).map(group).join("")
+}
+
+/// The worst case: each object is a target, and refers to the one before it.
+fn chain(refers: bool) -> String {
+    let map = |at: usize| {
+        let other = value(refers, &format!("ConfigMap/map-{}", at - 1), "data.own");
+        format!(
+            "---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: map-{at}\ndata:\n  own: value-{at}\n  other: {other}\n"
+        )
+    };
+    (1..=1000).map(map).join("")
 }
 
 pub(super) fn crowd(cluster: &Cluster) -> Result<()> {
