@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use super::median;
 
 /// How often a short command is run.
-const REPEATS: usize = 9;
+const REPEATS: usize = 25;
 
 pub(super) struct Cluster {
     home: TempDir,

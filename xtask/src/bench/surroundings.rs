@@ -47,8 +47,10 @@ pub(super) fn real_apps(options: &Options) -> Result<()> {
 
 pub(super) fn references(cluster: &Cluster) -> Result<()> {
     print_header(&["Redeployed unchanged", "With 1000 references", "Without"]);
-    let apps: [(_, fn(bool) -> String); 2] =
-        [("The app, with five in each Deployment", wired_app), ("A chain of 1000 ConfigMaps", chain)];
+    let apps = [
+        ("The app, with five in each Deployment", wired_app as fn(bool) -> String),
+        ("A chain of 1000 ConfigMaps", chain),
+    ];
     for (row, (label, manifest)) in apps.into_iter().enumerate() {
         let install = |refers: bool| {
             let name = format!("app-{row}-{refers}");
