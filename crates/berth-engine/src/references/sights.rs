@@ -112,7 +112,15 @@ impl Sights {
         let [resource] = &resources[..] else {
             let groups = resources.iter().map(|resource| &resource.group).join(" and ");
             let sight = match resources.is_empty() {
-                true => Sight::Unusable(format!("is not found: the cluster has no kind {}", first.kind)),
+                true => {
+                    let group = first
+                        .group
+                        .iter()
+                        .filter(|group| !group.is_empty())
+                        .map(|group| format!(" in {group}"))
+                        .join("");
+                    Sight::Unusable(format!("is not found: the cluster has no kind {}{group}", first.kind))
+                }
                 false => Sight::Unusable(format!("could be of the groups {groups}; write KIND.GROUP/NAME")),
             };
             names.iter().for_each(|name| self.note(name, sight.clone(), None));

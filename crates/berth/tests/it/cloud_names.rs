@@ -222,5 +222,6 @@ fn a_reference_field_is_an_edge_and_its_target_must_exist() {
     scene.kubectl(r#"patch pubsubtopic t --subresource status --type merge -p {"status":{"conditions":[{"type":"Ready","status":"True"}]}}"#).ok();
     running.finish().ok();
     assert_eq!(scene.get("configmap/names")["data"]["topic"], "projects/p1/topics/orders");
+    scene.berth("resolve Service/s").exits(3).says("no kind Service in cnrm.cloud.google.com");
     scene.berth("resolve PubSubSubscription/s --refs").ok().says("spec.topicRef: projects/p1/topics/orders");
 }
