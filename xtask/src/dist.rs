@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use crate::{licenses, run, workspace};
+use crate::{licenses, printed, run, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMPLETIONS: [(&str, &str); 3] = [
@@ -46,12 +46,6 @@ pub(crate) fn pack(options: Options) -> Result<()> {
         .args([&root, Path::new("usr")]))?;
     println!("{}\n{}", archive.display(), debian_package(&root, &output)?.display());
     Ok(())
-}
-
-fn printed(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} has failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
 }
 
 fn lay_out(program: &Path, prefix: &Path) -> Result<()> {

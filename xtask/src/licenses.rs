@@ -33,9 +33,7 @@ fn is_allowed(license: &str) -> bool {
 }
 
 fn cargo_says(arguments: &str) -> Result<String> {
-    let output = crate::cargo().args(arguments.split(' ')).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "`cargo {arguments}` has failed");
-    Ok(String::from_utf8(output.stdout)?)
+    crate::printed(crate::cargo().args(arguments.split(' ')).stderr(Stdio::inherit()))
 }
 
 /// Gives each crate as `NAME vVERSION`.

@@ -74,3 +74,9 @@ fn run(command: &mut Command) -> Result<()> {
     ensure!(status.success(), "{program} failed with {status}");
     Ok(())
 }
+
+fn printed(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} has failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}

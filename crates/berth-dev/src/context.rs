@@ -27,9 +27,7 @@ impl Context {
                 rules
                     .extend([("*".to_owned(), false)].into_iter().chain(paths.iter().map(|glob| (glob.clone(), true))));
             }
-            let folder = |glob: &String| {
-                Input::new(&artifact.context.join(glob.split(['*', '?', '[']).next().unwrap_or_default())).path
-            };
+            let folder = |glob: &String| Input::new(&artifact.context.join(fixed_start(glob))).path;
             outside.extend(paths.iter().filter(|glob| glob.starts_with("../")).map(folder));
             rules.extend(ignore.iter().map(|glob| (glob.clone(), false)));
         } else if let Ok(source) = Source::open(&artifact.context.join(".dockerignore")) {
@@ -69,7 +67,7 @@ impl Context {
                 || is_read && !self.inputs.iter().any(|input| input.owns(path, &self.artifact.context));
         }
         let may_reach = |glob: &String| {
-            let fixed = glob.trim_start_matches("./").split(['*', '?', '[']).next().unwrap_or_default();
+            let fixed = fixed_start(glob.trim_start_matches("./"));
             let folder = format!("{}/", relative.display());
             fixed.starts_with(&folder) || folder.starts_with(fixed) || relative.as_os_str().is_empty()
         };
@@ -85,4 +83,9 @@ impl Context {
     pub(crate) fn files(&self) -> Stamps {
         scan(self.roots(), |path, is_folder| self.covers(path, is_folder)).0
     }
+}
+
+/// What comes before a glob's first wildcard.
+fn fixed_start(glob: &str) -> &str {
+    glob.split(['*', '?', '[']).next().unwrap_or_default()
 }

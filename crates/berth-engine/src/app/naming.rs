@@ -29,6 +29,10 @@ impl App {
         self.by_name.get(&name.name).into_iter().flatten().map(|position| (*position, &self.objects[*position]))
     }
 
+    pub(crate) fn has_referrers(&self) -> bool {
+        self.objects.iter().any(|desired| desired.referrer.is_some())
+    }
+
     /// The error is for a name that fits more than one.
     pub(crate) fn find(&self, name: &Name) -> Result<Option<usize>, &'static str> {
         let fitting = self.named(name).filter(|(_, desired)| name.fits(desired.id())).map(|(position, _)| position);

@@ -69,7 +69,7 @@ pub(crate) async fn settle(
     standing: &Standing<'_>,
     manner: Manner<'_>,
 ) -> Result<Vec<Diagnostic>, Error> {
-    if app.objects.iter().all(|desired| desired.referrer.is_none()) {
+    if !app.has_referrers() {
         return Ok(Vec::new());
     }
     // Only a cloud name, or an object that is to be written, leads to more than what was read beforehand.

@@ -111,19 +111,12 @@ impl Sights {
         }
         let [resource] = &resources[..] else {
             let groups = resources.iter().map(|resource| &resource.group).join(" and ");
-            let sight = match resources.is_empty() {
-                true => {
-                    let group = first
-                        .group
-                        .iter()
-                        .filter(|group| !group.is_empty())
-                        .map(|group| format!(" in {group}"))
-                        .join("");
-                    Sight::Unusable(format!("is not found: the cluster has no kind {}{group}", first.kind))
-                }
-                false => Sight::Unusable(format!("could be of the groups {groups}; write KIND.GROUP/NAME")),
+            let reason = match first.group.as_deref() {
+                _ if !resources.is_empty() => format!("could be of the groups {groups}; write KIND.GROUP/NAME"),
+                None | Some("") => format!("is not found: the cluster has no kind {}", first.kind),
+                Some(group) => format!("is not found: the cluster has no kind {} in {group}", first.kind),
             };
-            names.iter().for_each(|name| self.note(name, sight.clone(), None));
+            names.iter().for_each(|name| self.note(name, Sight::Unusable(reason.clone()), None));
             return Ok(());
         };
         let search = Search { cluster, resource };

@@ -37,7 +37,7 @@ impl Late {
 /// A value that the plan took from a manifest is read again too, since the server may have changed it.
 pub(super) fn binds_late(app: &App, plan: &Plan) -> Vec<bool> {
     let mut is_late = vec![false; app.objects.len()];
-    if app.objects.iter().all(|desired| desired.referrer.is_none()) || !plan.steps.iter().any(Step::writes) {
+    if !app.has_referrers() || !plan.steps.iter().any(Step::writes) {
         return is_late;
     }
     for position in app.graph.order() {
