@@ -17,7 +17,7 @@ const PARTIAL: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v
 const PARTIAL_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// What a reply is read as: the whole object, or its metadata, which costs the server less.
-pub trait Reply: DeserializeOwned {
+pub trait Reply: DeserializeOwned + Send + 'static {
     const ACCEPT: &str = "application/json";
     const ACCEPT_LIST: &str = "application/json";
 

@@ -18,7 +18,7 @@ mod transport;
 mod watch;
 
 pub use api::{Deletion, Page, Reply, Selector, Write};
-pub use client::{Cluster, Notice};
+pub use client::{Cluster, MAX_IN_FLIGHT, Notice};
 pub use discovery::Lookup;
 pub use error::{Cause, Error, OptionalExt, Status};
 pub use kubeconfig::{ConnectOptions, Plugin};

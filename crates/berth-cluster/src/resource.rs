@@ -42,7 +42,7 @@ impl Resource {
     }
 
     /// The URL of all objects in `namespace`, or with `""` in the cluster.
-    pub(crate) fn url(&self, namespace: &str) -> String {
+    pub fn url(&self, namespace: &str) -> String {
         let (root, plural) = (version_url(&self.group, &self.version), escape(&self.plural));
         match namespace {
             "" => format!("{root}/{plural}"),

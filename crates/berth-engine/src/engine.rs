@@ -4,14 +4,16 @@ use std::time::Duration;
 use berth_cluster::{Cluster, Notice};
 use berth_manifest::{Diagnostic, ObjectId, Redactor, kinds};
 use berth_project::Project;
-use berth_state::{Counts, Lock, LockOptions, Operation, Outcome, ReleaseId, Store};
+use berth_state::{Counts, Lock, LockOptions, Operation, Outcome, ReleaseId, Store, Stored};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, try_join};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::app::App;
+use crate::lists::Lists;
 use crate::ownership::Owner;
+use crate::plan::Survey;
 use crate::rendering::Rendering;
 use crate::rollback::Undoing;
 use crate::{Error, Event, Plan, SavedPlan, plan, preflight, references, run};
@@ -294,42 +296,44 @@ impl Engine {
     }
 
     async fn prepare(&self, project: &Project, goal: Goal<'_>) -> Result<(App, Plan), Error> {
+        let lists = &Lists::new(&self.cluster, self.store.release());
         let resolve = async |head| {
             let Rendering { rendered, remotes, read } = self.timed("render", self.render_at(project, head)).await?;
+            lists.foresee_from_files(&rendered);
             let app = App::resolve(&self.cluster, self.store.release(), project, rendered, remotes).await?;
             references::check_not_in_app(&app, read).map(|()| app)
         };
         self.cluster.discover_ahead();
-        let (operation, stored, mut app) = match goal {
-            Goal::Delete => (Operation::Delete, self.store.head().await?, App::empty(project)),
+        let survey = async |stored: Option<&Stored>| Survey::of(self, project, lists, stored).await;
+        let read_and_survey = async { survey(self.store.head().await?.as_ref()).await };
+        let (operation, (survey, mut app)) = match goal {
+            Goal::Delete => (Operation::Delete, (read_and_survey.await?, App::empty(project))),
             Goal::Rollback(number) => {
                 let stored = self.existing_head().await?;
-                let app = self.recall(project, &stored, number).await?;
-                (Operation::Rollback, Some(stored), app)
+                (Operation::Rollback, try_join!(survey(Some(&stored)), self.recall(project, &stored, number))?)
             }
             Goal::Saved(saved) => {
                 let stored = self.store.head().await?;
-                let app = saved.open(self, project, stored.as_ref()).await?;
-                (Operation::Deploy, stored, app)
+                (Operation::Deploy, try_join!(survey(stored.as_ref()), saved.open(self, project, stored.as_ref()))?)
             }
             // What a chart looks up or a release remembers must not be older than the head that the intent replaces.
             Goal::Deploy if project.has_charts() || project.params.remembers() => {
                 let stored = self.store.head().await?;
-                let app = resolve(stored.as_ref().map(|stored| stored.head.clone())).await?;
-                (Operation::Deploy, stored, app)
+                let head = stored.as_ref().map(|stored| stored.head.clone());
+                (Operation::Deploy, try_join!(survey(stored.as_ref()), resolve(head))?)
             }
             Goal::Deploy => {
                 // The connection is made while files are read, and bad input is reported even if that fails.
-                let (stored, app) = try_join!(self.store.head().map(Ok), resolve(None))?;
-                (Operation::Deploy, stored?, app)
+                let (survey, app) = try_join!(read_and_survey.map(Ok), resolve(None))?;
+                (Operation::Deploy, (survey?, app))
             }
         };
         app.spared.extend(self.undoing.iter().flat_map(|undoing| undoing.spared.clone()));
-        self.memory(stored.as_ref().map(|stored| &stored.head))?.teach(&self.redactor);
+        self.memory(survey.stored.as_ref().map(|stored| &stored.head))?.teach(&self.redactor);
         app.with_hooks()
             .filter(|desired| desired.id().is(kinds::SECRET))
             .for_each(|secret| self.redactor.learn(secret.body()));
-        let plan = self.timed("plan", Box::pin(plan::build(self, project, &mut app, operation, stored))).await?;
+        let plan = self.timed("plan", Box::pin(plan::build(self, project, &mut app, operation, survey, lists))).await?;
         if let Goal::Saved(saved) = goal {
             saved.check(&plan)?;
         }

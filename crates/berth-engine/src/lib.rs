@@ -19,6 +19,7 @@ mod error;
 mod event;
 mod graph;
 mod helm;
+mod lists;
 mod live;
 mod locking;
 mod marketplace;

@@ -7,6 +7,8 @@ use berth_manifest::{GroupKind, ObjectId};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
+use crate::lists::Lists;
+
 /// Up to this many objects are asked for by name, and this many namespaces listed one by one.
 pub(crate) const FEW: usize = 3;
 
@@ -37,11 +39,11 @@ impl Live {
 
     /// Looks for each object, given with its API version, unless it has been seen already.
     ///
-    /// `own` selects the release's objects, if it is likely to have any.
+    /// `own` is absent unless the release is likely to have some of them.
     pub(crate) async fn observe<'a>(
         &mut self,
         cluster: &Cluster,
-        own: Option<&Selector>,
+        own: Option<&Lists>,
         wanted: impl Iterator<Item = (&'a ObjectId, &'a str)>,
     ) -> Result<(), Error> {
         let by_kind =
@@ -55,7 +57,7 @@ impl Live {
 
 async fn observe_kind(
     cluster: &Cluster,
-    own: Option<&Selector>,
+    own: Option<&Lists>,
     group_kind: GroupKind<'_>,
     wanted: Vec<(&ObjectId, &str)>,
 ) -> Result<Vec<LiveObject>, Error> {
@@ -67,7 +69,7 @@ async fn observe_kind(
     }
     let search = Search { cluster, resource: &resource };
     let mut found = match own {
-        Some(own) if by_namespace.len() > FEW => search.list::<Partial>("", own, 0).await?.0,
+        Some(own) if by_namespace.len() > FEW => own.of_release::<Partial>(&resource, "", by_namespace.len()).await?,
         _ => Vec::new(),
     };
     for Partial { metadata } in &found {
@@ -90,18 +92,22 @@ impl Search<'_> {
         &self,
         namespace: &str,
         mut names: HashSet<&str>,
-        own: Option<&Selector>,
+        own: Option<&Lists>,
     ) -> Result<Vec<T>, Error> {
         let (total, mut found) = (names.len(), Vec::<T>::new());
-        if let Some(own) = own.filter(|_| total > 1) {
-            found = self.list(namespace, own, 0).await?.0;
+        if let Some(own) = own {
+            found = own.of_release(self.resource, namespace, total).await?;
             found.iter().for_each(|object| _ = names.remove(object.name()));
         }
         if names.len() > FEW {
-            let (all, is_complete) = self.list::<T>(namespace, &Selector::default(), 2 * total + BYSTANDERS).await?;
-            found.extend(all.into_iter().filter(|object| names.remove(object.name())));
-            if is_complete {
-                return Ok(found);
+            let (all, limit) = (Selector::default(), 2 * total + BYSTANDERS);
+            if let Some(page) =
+                self.cluster.list_up_to::<T>(self.resource, namespace, &all, limit).await.if_allowed()?
+            {
+                found.extend(page.items.into_iter().filter(|object| names.remove(object.name())));
+                if page.is_complete {
+                    return Ok(found);
+                }
             }
         }
         found.extend(self.by_name(namespace, names).await?);
@@ -111,16 +117,5 @@ impl Search<'_> {
     pub(crate) async fn by_name<T: Reply>(&self, namespace: &str, names: HashSet<&str>) -> Result<Vec<T>, Error> {
         let all = names.into_iter().map(|name| self.cluster.get(self.resource.at(namespace, name)));
         Ok(try_join_all(all).await?.into_iter().flatten().collect())
-    }
-
-    /// What a list shows, and whether that is all. A list that is forbidden shows nothing.
-    async fn list<T: Reply>(
-        &self,
-        namespace: &str,
-        selector: &Selector,
-        limit: usize,
-    ) -> Result<(Vec<T>, bool), Error> {
-        let page = self.cluster.list_up_to(self.resource, namespace, selector, limit).await.if_allowed()?;
-        Ok(page.map_or((Vec::new(), false), |page| (page.items, page.is_complete)))
     }
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::app::App;
+use crate::lists::Lists;
 use crate::live::{Live, LiveObject};
 use crate::ownership::{self, Owner};
 use crate::wait::readiness::{self, Readiness};
@@ -89,7 +90,7 @@ impl Engine {
         index.retain(|entry| !entry.is_hook && scope.covers(entry));
         let mut live = Live::default();
         let wanted = index.iter().map(|entry| (&entry.id, entry.version.as_str()));
-        live.observe(&self.cluster, Some(&release.selector()), wanted).await?;
+        live.observe(&self.cluster, Some(&Lists::new(&self.cluster, &release)), wanted).await?;
         let waiter = Waiter::new(self, index.iter().map(|entry| &entry.id));
         let all = try_join_all(index.iter().map(|entry| self.object_status(&waiter, entry, live.get(&entry.id))));
         let objects = waiter.within_timeout(all.err_into()).await?;

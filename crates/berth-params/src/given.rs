@@ -18,6 +18,8 @@ pub type Ask = dyn Fn(&Param, Option<&str>) -> Option<String>;
 #[derive(Default)]
 pub struct Params {
     pub(crate) all: Vec<Param>,
+    /// In `all`, by name.
+    pub(crate) positions: BTreeMap<String, usize>,
     pub(crate) given: BTreeMap<String, Given>,
     /// Values under names that no parameter has, each with the problem that this is.
     pub(crate) strays: Vec<(String, Value, Diagnostic)>,
@@ -49,7 +51,8 @@ pub(crate) struct Given {
 
 impl Params {
     pub(crate) fn new(all: Vec<Param>, marketplace: Option<marketplace::App>) -> Self {
-        Self { all, marketplace, ..Self::default() }
+        let positions = all.iter().enumerate().map(|(position, param)| (param.name.clone(), position)).collect();
+        Self { all, positions, marketplace, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,7 +71,7 @@ impl Params {
     }
 
     fn find(&self, name: &str) -> Option<&Param> {
-        self.all.iter().find(|param| param.name == name)
+        self.all.get(*self.positions.get(name)?)
     }
 
     fn unknown(&self, name: &str) -> Diagnostic {
@@ -105,8 +108,10 @@ impl Params {
     fn give_under(&mut self, prefix: &str, values: &Value, origin: &Origin, source: &str) {
         for (key, value) in values.entries() {
             let (name, origin) = (format!("{prefix}{key}"), origin.descend(&FieldPath::of(&[key])));
-            if value.is_object() && self.all.iter().any(|param| param.name.starts_with(&format!("{name}."))) {
-                self.give_under(&format!("{name}."), value, &origin, source);
+            let group = format!("{name}.");
+            let next = self.positions.range(group.clone()..).next();
+            if value.is_object() && next.is_some_and(|(name, _)| name.starts_with(&group)) {
+                self.give_under(&group, value, &origin, source);
             } else {
                 let place = Some(origin.place(&FieldPath::root()).unquoted());
                 self.give(&name, Given { value: value.clone(), source: source.to_owned(), place });
@@ -148,12 +153,13 @@ impl Params {
         values.filter(|(_, value)| value.contains("://")).collect()
     }
 
-    pub(crate) fn missing(&self) -> impl Iterator<Item = &Param> {
-        let only_user_can =
-            |param: &Param| matches!(param.supply, Supply::Default | Supply::ReportingSecret | Supply::Image);
-        self.all
-            .iter()
-            .filter(move |param| param.is_required && only_user_can(param) && self.plain_value(param).is_none())
+    fn missing(&self) -> impl Iterator<Item = &Param> {
+        self.all.iter().filter(|param| self.is_missing(param))
+    }
+
+    pub(crate) fn is_missing(&self, param: &Param) -> bool {
+        let only_user_can = matches!(param.supply, Supply::Default | Supply::ReportingSecret | Supply::Image);
+        param.is_required && only_user_can && self.plain_value(param).is_none()
     }
 
     /// Asks until each answer fits. Nothing is asked while the run is bound to fail.

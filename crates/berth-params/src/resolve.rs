@@ -97,8 +97,8 @@ impl Params {
             problems.extend(resolver.add(param).err().into_iter().flatten());
         }
         let Resolver { mut resolved, made, .. } = resolver;
-        let position = |param: &Param| self.all.iter().position(|other| other.name == param.name);
-        resolved.entries.sort_by_key(|entry| position(&entry.param));
+        let position = |param: &Param| self.positions.get(&param.name);
+        resolved.entries.sort_by_cached_key(|entry| position(&entry.param));
         for (param, mut body) in made
             .into_iter()
             .sorted_by_key(|(param, _)| (!matches!(param.supply, Supply::ReportingSecret), position(param)))
@@ -217,7 +217,7 @@ impl<'a> Resolver<'a> {
         let origin = supplied.as_ref().map_or(unset, |(_, origin)| origin).to_owned();
         self.resolved.entries.push(Entry { param: param.clone(), origin, news });
         let Some((value, _)) = supplied else {
-            let is_reported = self.params.missing().any(|missing| missing.name == param.name);
+            let is_reported = self.params.is_missing(param);
             let problem = Diagnostic::new(format!("the parameter `{}` needs a value", param.name)).at(param.place(""));
             return if param.is_required && !is_reported && *purpose != Purpose::Provision {
                 Err(problem.into())

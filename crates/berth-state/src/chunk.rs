@@ -2,6 +2,8 @@
 
 use std::io;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use berth_manifest::{Digest, ObjectId};
 use serde::Serialize;
 
@@ -22,8 +24,9 @@ impl Chunk {
         Self { digest: Digest::of(&bytes), bytes }
     }
 
-    pub(crate) fn compress(&self) -> io::Result<Vec<u8>> {
-        zstd::bulk::compress(&self.bytes, 1)
+    /// As a value of a Secret.
+    pub(crate) fn encode(&self) -> io::Result<String> {
+        Ok(BASE64_STANDARD.encode(zstd::bulk::compress(&self.bytes, 1)?))
     }
 }
 
@@ -35,9 +38,11 @@ pub(crate) fn digests(chunks: &[Chunk]) -> Vec<Digest> {
     chunks.iter().map(|chunk| chunk.digest).collect()
 }
 
-/// The content of the chunk named `digest`, unless `compressed` is something else.
-pub(crate) fn decompress(digest: Digest, compressed: &[u8]) -> Option<Vec<u8>> {
-    zstd::bulk::decompress(compressed, MAX_BYTES).ok().filter(|bytes| Digest::of(bytes) == digest)
+/// The content of the chunk named `digest`, unless `encoded` is something else.
+pub(crate) fn decode(digest: Digest, encoded: &str) -> Option<Vec<u8>> {
+    zstd::bulk::decompress(&BASE64_STANDARD.decode(encoded).ok()?, MAX_BYTES)
+        .ok()
+        .filter(|bytes| Digest::of(bytes) == digest)
 }
 
 /// Writes one JSON line for each value, sorted by identity.
@@ -87,9 +92,9 @@ mod tests {
         let text: String = std::iter::repeat_with(|| random.char(..)).take(700_000).collect();
         let mut joined = Vec::new();
         for chunk in packed(&[(id(0), text.clone())]) {
-            let compressed = chunk.compress().unwrap();
-            assert!(compressed.len() < 1 << 20);
-            joined.extend(decompress(chunk.digest, &compressed).unwrap());
+            let encoded = chunk.encode().unwrap();
+            assert!(BASE64_STANDARD.decode(&encoded).unwrap().len() < 1 << 20);
+            joined.extend(decode(chunk.digest, &encoded).unwrap());
         }
         assert_eq!(serde_json::from_slice::<String>(&joined).unwrap(), text);
     }
@@ -97,8 +102,8 @@ mod tests {
     #[test]
     fn other_or_oversized_content_is_refused() {
         let chunk = Chunk::new(b"{}\n".to_vec());
-        assert_eq!(decompress(Digest::of("other"), &chunk.compress().unwrap()), None);
+        assert_eq!(decode(Digest::of("other"), &chunk.encode().unwrap()), None);
         let bomb = Chunk::new(vec![0; MAX_BYTES + 1]);
-        assert_eq!(decompress(bomb.digest, &bomb.compress().unwrap()), None);
+        assert_eq!(decode(bomb.digest, &bomb.encode().unwrap()), None);
     }
 }

@@ -5,11 +5,13 @@
 //!             └► index chunks                 one entry for each object that the release may own
 //! ```
 //!
-//! Chunks are immutable and named by their content. They are written first, and one compare-and-swap of the head then
-//! switches readers from the old state to the new. A Lease keeps writers apart. `docs/releases.md` has the format.
+//! Chunks are immutable and named by their content. They are written before the head or inside it, and one
+//! compare-and-swap of the head switches readers from the old state to the new. A Lease keeps writers apart.
+//! `docs/releases.md` has the format.
 
 mod chunk;
 mod error;
+mod held;
 mod lease;
 mod lock;
 mod record;
@@ -27,7 +29,7 @@ pub use record::{
 pub use release_id::{NAME_LABEL, NAMESPACE_LABEL, ReleaseId, is_dns_label};
 pub use shelf::Shelf;
 pub use store::{Store, Stored, Traces};
-pub use writer::{Intent, Inventory, Writer};
+pub use writer::{Intent, Inventory, MAX_HELD_ENTRIES, Writer};
 
 /// Who is running this process, as `user@host`.
 pub fn whoami() -> String {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::ReleaseId;
 
-pub(crate) const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 2;
 
 /// The one mutable part of a release's record.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -216,6 +216,9 @@ pub struct Entry {
     /// Whether a deploy has seen it ready as it was sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ready: bool,
+    /// References read its kind in full, so the next run can ask for that before it has rendered them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub module: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

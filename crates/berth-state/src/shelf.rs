@@ -10,7 +10,8 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::Error;
-use crate::chunk::{self, Chunk};
+use crate::chunk;
+use crate::held::Held;
 
 /// `head`, `chunk` or `lock`.
 pub(crate) const PART_LABEL: &str = "berth.dev/state";
@@ -49,12 +50,16 @@ impl Shelf {
     /// Gives the digests from which [`Self::read`] gets the bytes back.
     pub async fn write(&self, bytes: &[u8]) -> Result<Vec<Digest>, Error> {
         let chunks: Vec<_> = chunk::cut(bytes).collect();
-        try_join_all(chunks.iter().map(|chunk| self.save(chunk))).await?;
+        self.save(&Held::encoding(&chunks)?).await?;
         Ok(chunk::digests(&chunks))
     }
 
     pub async fn read(&self, digests: &[Digest]) -> Result<Vec<u8>, Error> {
-        Ok(try_join_all(digests.iter().map(|digest| self.chunk(*digest))).await?.concat())
+        self.read_with(&Held::default(), digests).await
+    }
+
+    pub(crate) async fn read_with(&self, held: &Held, digests: &[Digest]) -> Result<Vec<u8>, Error> {
+        Ok(try_join_all(digests.iter().map(|digest| self.chunk(held, *digest))).await?.concat())
     }
 
     /// Every Secret's name, whether a head lists it or not.
@@ -81,21 +86,29 @@ impl Shelf {
         unused
     }
 
-    pub(crate) async fn save(&self, chunk: &Chunk) -> Result<(), Error> {
-        let name = self.chunk_name(chunk.digest);
-        let mut secret = self.secret(&name, "chunk", &chunk.compress()?);
-        secret["immutable"] = true.into();
-        match self.cluster.create::<Partial>(self.at(&name), &secret, Write::Real).await {
-            Err(error) if !error.is_conflict() => Err(error.into()),
-            _ => Ok(()),
-        }
+    /// Gives each chunk a Secret of its own.
+    pub(crate) async fn save(&self, chunks: &Held) -> Result<(), Error> {
+        let save = async |(digest, encoded): (&Digest, &String)| {
+            let name = self.chunk_name(*digest);
+            let mut secret = self.secret(&name, "chunk", encoded);
+            secret["immutable"] = true.into();
+            match self.cluster.create::<Partial>(self.at(&name), &secret, Write::Real).await {
+                Err(error) if !error.is_conflict() => Err(error.into()),
+                _ => Ok(()),
+            }
+        };
+        try_join_all(chunks.0.iter().map(save)).await.map(drop)
     }
 
-    async fn chunk(&self, digest: Digest) -> Result<Vec<u8>, Error> {
+    async fn chunk(&self, held: &Held, digest: Digest) -> Result<Vec<u8>, Error> {
+        if let Some(encoded) = held.0.get(&digest) {
+            let problem = || self.damaged(&self.name, format!("does not hold what its key {digest} says"));
+            return chunk::decode(digest, encoded).ok_or_else(problem);
+        }
         let name = self.chunk_name(digest);
         let secret = self.cluster.get::<Value>(self.at(&name)).await?;
         let secret = secret.ok_or_else(|| self.damaged(&name, "is missing".into()))?;
-        chunk::decompress(digest, &payload(&secret))
+        chunk::decode(digest, secret["data"][DATA_KEY].text())
             .ok_or_else(|| self.damaged(&name, "does not hold what its name says".into()))
     }
 
@@ -118,13 +131,13 @@ impl Shelf {
         json!({"name": name, "namespace": self.namespace, "labels": labels})
     }
 
-    pub(crate) fn secret(&self, name: &str, part: &str, payload: &[u8]) -> Value {
+    pub(crate) fn secret(&self, name: &str, part: &str, encoded: &str) -> Value {
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
             "metadata": self.metadata(name, part),
             "type": format!("berth.dev/{part}"),
-            "data": {DATA_KEY: BASE64_STANDARD.encode(payload)},
+            "data": {DATA_KEY: encoded},
         })
     }
 }

@@ -8,6 +8,7 @@ use futures::try_join;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::held::Held;
 use crate::record::FORMAT;
 use crate::shelf::{PART_LABEL, payload};
 use crate::{Entry, Error, Head, Lease, Lock, Part, ReleaseId, Revision, Shelf};
@@ -24,6 +25,14 @@ pub struct Store {
 pub struct Stored {
     pub head: Head,
     pub resource_version: String,
+    pub(crate) held: Held,
+}
+
+impl Stored {
+    /// The chunks that are sure to have Secrets of their own.
+    pub(crate) fn shelved(&self) -> impl Iterator<Item = Digest> {
+        self.head.chunks().filter(|digest| !self.held.has(digest))
+    }
 }
 
 /// What there is of a record, whether its head lists it or not.
@@ -101,7 +110,7 @@ impl Store {
     }
 
     async fn lines<T: DeserializeOwned>(&self, stored: &Stored, digests: &[Digest]) -> Result<Vec<T>, Error> {
-        let bytes = match self.shelf.read(digests).await {
+        let bytes = match self.shelf.read_with(&stored.held, digests).await {
             // A writer collects the chunks of the head that it has replaced.
             Err(Error::Damaged { .. }) if !self.is_current(stored).await? => {
                 return Err(Error::Changed(self.release.clone()));
@@ -154,7 +163,7 @@ impl Store {
     pub async fn try_writing(&self) -> Result<(), berth_cluster::Error> {
         let name = self.shelf.chunk_name(Digest::of(""));
         let (cluster, secret) =
-            (self.cluster().with_webhook_patience(Duration::ZERO), self.shelf.secret(&name, "chunk", b""));
+            (self.cluster().with_webhook_patience(Duration::ZERO), self.shelf.secret(&name, "chunk", ""));
         cluster.create::<Partial>(self.shelf.at(&name), &secret, Write::DryRun).await.map(drop)
     }
 
@@ -173,5 +182,5 @@ fn decode_head(secret: &Value) -> Result<Stored, Error> {
         return Err(Error::NewerFormat { secret: name, found });
     }
     let head = serde_json::from_value(head).map_err(damaged)?;
-    Ok(Stored { head, resource_version: metadata["resourceVersion"].text().to_owned() })
+    Ok(Stored { head, resource_version: metadata["resourceVersion"].text().to_owned(), held: Held::of(secret) })
 }

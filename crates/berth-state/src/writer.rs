@@ -1,13 +1,16 @@
 use std::collections::HashSet;
 use std::io;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use berth_cluster::{Partial, Write};
-use berth_manifest::{Digest, Object, ObjectId};
-use futures::future::try_join_all;
+use berth_manifest::Object;
+use futures::join;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::chunk::{self, BODIES_PER_CHUNK, Chunk, ENTRIES_PER_CHUNK, digests};
+use crate::held::Held;
 use crate::record::{FORMAT, StoredPart};
 use crate::{Chart, Counts, Entry, Error, Head, Lock, Operation, Outcome, Part, Revision, Store, Stored};
 
@@ -17,6 +20,9 @@ const MAX_PROBLEM_CHARS: usize = 300;
 
 /// Besides these, the last successful revision always stays.
 const MAX_EARLIER_REVISIONS: usize = 9;
+
+/// A longer index is not tried in the head.
+pub const MAX_HELD_ENTRIES: usize = 2500;
 
 /// What a run sets out to do.
 pub struct Intent<'a> {
@@ -39,8 +45,8 @@ pub struct Inventory {
 pub struct Writer {
     store: Store,
     stored: Stored,
-    /// Chunks that this run has written and then replaced.
-    superseded: Vec<Digest>,
+    /// The names of Secrets that the head may have no more use for.
+    spare: Vec<String>,
 }
 
 impl Writer {
@@ -88,10 +94,11 @@ impl Writer {
             earlier,
             charts: inventory.charts,
             params: inventory.params,
-            index: digests(&index),
+            index: digests(&index.chunks),
         };
-        let stored = save(&store, previous, head, bodies.iter().chain(&index)).await?;
-        Ok(Self { store, stored, superseded: Vec::new() })
+        let stored = save(&store, previous, head, &bodies, &index).await?;
+        let spare = previous.iter().flat_map(|previous| previous.shelved());
+        Ok(Self { spare: spare.map(|digest| store.shelf.chunk_name(digest)).collect(), store, stored })
     }
 
     pub fn revision(&self) -> u64 {
@@ -108,21 +115,36 @@ impl Writer {
         self.stored.head.latest.counts = counts;
     }
 
-    /// Deletes those of `secrets` that nothing refers to any more.
-    pub async fn tidy(self, secrets: Vec<ObjectId>) -> Result<(), Error> {
-        let superseded = self.superseded.iter().map(|digest| self.store.shelf.chunk_name(*digest));
-        let names = secrets.into_iter().map(|secret| secret.name).chain(superseded).collect();
-        self.store.shelf.collect(names, self.stored.head.chunks()).await
+    /// What need not hold up the run's work: moves bodies out of the head, and deletes the chunks of old revisions.
+    ///
+    /// Bodies that cannot be moved stay in the head, chunks that cannot be deleted are left to [`Self::tidy`], and those
+    /// that cannot be listed to the next run.
+    pub async fn shelve(&mut self) {
+        let Stored { head, held, .. } = &self.stored;
+        let (index, bodies) = held.0.clone().into_iter().partition(|(digest, _)| head.index.contains(digest));
+        let (shelf, bodies) = (&self.store.shelf, Held(bodies));
+        let (moved, collected, names) = join!(shelf.save(&bodies), self.tidy(), shelf.names());
+        if moved.is_ok() {
+            self.stored.held = Held(index);
+        }
+        let known: HashSet<_> = self.spare.drain(..).collect();
+        self.spare.extend(names.unwrap_or_default().into_iter().filter(|name| !known.contains(name)));
+        self.spare.extend(known.into_iter().filter(|_| collected.is_err()));
+    }
+
+    /// Deletes the chunks that nothing refers to any more.
+    pub async fn tidy(&self) -> Result<(), Error> {
+        self.store.shelf.collect(self.spare.clone(), self.stored.head.chunks()).await
     }
 
     /// Records how far the run has come. A deleted release forgets its history, which holds its Secrets' values,
     /// and if it has kept nothing, its head goes.
     pub async fn update(&mut self, outcome: Outcome, inventory: Inventory) -> Result<(), Error> {
-        let chunks = pack_index(&inventory.index)?;
+        let index = pack_index(&inventory.index)?;
         let mut head = Head {
             charts: inventory.charts,
             params: inventory.params,
-            index: digests(&chunks),
+            index: digests(&index.chunks),
             ..self.stored.head.clone()
         };
         head.latest.outcome = outcome;
@@ -132,17 +154,24 @@ impl Writer {
         let stored = if outcome == Outcome::Deleted && head.index.is_empty() && head.params.is_null() {
             let unchanged = json!({"preconditions": {"resourceVersion": self.stored.resource_version}});
             self.store.cluster().delete(self.store.shelf.at(self.store.name()), unchanged).await?;
-            Stored { head, resource_version: String::new() }
+            Stored { head, resource_version: String::new(), held: Held::default() }
         } else {
-            save(&self.store, Some(&self.stored), head, &chunks).await?
+            save(&self.store, Some(&self.stored), head, &[], &index).await?
         };
-        self.superseded.extend(std::mem::replace(&mut self.stored, stored).head.index);
+        let previous = std::mem::replace(&mut self.stored, stored);
+        self.spare.extend(previous.shelved().map(|digest| self.store.shelf.chunk_name(digest)));
         Ok(())
     }
 }
 
-fn pack_index(index: &[Entry]) -> io::Result<Vec<Chunk>> {
-    chunk::pack(index.iter().map(|entry| (&entry.id, entry)).collect(), ENTRIES_PER_CHUNK)
+struct PackedIndex {
+    chunks: Vec<Chunk>,
+    is_short: bool,
+}
+
+fn pack_index(index: &[Entry]) -> io::Result<PackedIndex> {
+    let chunks = chunk::pack(index.iter().map(|entry| (&entry.id, entry)).collect(), ENTRIES_PER_CHUNK)?;
+    Ok(PackedIndex { chunks, is_short: index.len() <= MAX_HELD_ENTRIES })
 }
 
 /// The revisions that stay once another follows `head`.
@@ -158,18 +187,33 @@ fn history(head: &Head) -> Vec<Revision> {
     all.into_iter().enumerate().filter(|(position, _)| stays(*position)).map(|(_, revision)| revision).collect()
 }
 
+/// The head holds a short index, and the bodies that are not shelved yet, if they fit. The rest is written before it.
 async fn save(
     store: &Store,
     previous: Option<&Stored>,
     head: Head,
-    chunks: impl IntoIterator<Item = &Chunk>,
+    bodies: &[Chunk],
+    index: &PackedIndex,
 ) -> Result<Stored, Error> {
-    let mut present: HashSet<_> = previous.iter().flat_map(|previous| previous.head.chunks()).collect();
-    let absent = chunks.into_iter().filter(|chunk| present.insert(chunk.digest));
-    try_join_all(absent.map(|chunk| store.shelf.save(chunk))).await?;
+    let shelved: HashSet<_> = previous.iter().flat_map(|previous| previous.shelved()).collect();
+    let is_loose = |chunk: &&Chunk| !shelved.contains(&chunk.digest);
+    let mut bodies = Held::encoding(bodies.iter().filter(is_loose))?;
+    let in_use: HashSet<_> = head.chunks().filter(|digest| !head.index.contains(digest)).collect();
+    let carried = previous.iter().flat_map(|previous| &previous.held.0).filter(|(digest, _)| in_use.contains(digest));
+    bodies.0.extend(carried.map(|(digest, encoded)| (*digest, encoded.clone())));
+
+    let (text, mut held) = (serde_json::to_vec(&head).map_err(io::Error::from)?, Held::default());
+    let mut loose = Held::encoding(index.chunks.iter().filter(|chunk| index.is_short || is_loose(chunk)))?;
+    if index.is_short {
+        held.take(&mut loose, text.len());
+    }
+    held.take(&mut bodies, text.len());
+    loose.0.append(&mut bodies.0);
+    store.shelf.save(&loose).await?;
 
     let address = store.shelf.at(store.name());
-    let mut secret = store.shelf.secret(store.name(), "head", &serde_json::to_vec(&head).map_err(io::Error::from)?);
+    let mut secret = store.shelf.secret(store.name(), "head", &BASE64_STANDARD.encode(text));
+    held.0.iter().for_each(|(digest, encoded)| secret["data"][digest.to_string()] = encoded.as_str().into());
     let reply = match previous {
         None => store.cluster().create::<Partial>(address, &secret, Write::Real).await,
         Some(previous) => {
@@ -178,7 +222,7 @@ async fn save(
         }
     };
     match reply {
-        Ok(reply) => Ok(Stored { head, resource_version: reply.metadata.resource_version }),
+        Ok(reply) => Ok(Stored { head, resource_version: reply.metadata.resource_version, held }),
         // The conflict may be with this very write, if its reply was lost and it was sent again.
         Err(error) if error.is_conflict() || error.is_not_found() => store
             .head()

@@ -65,6 +65,7 @@ impl Cluster {
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).current_dir(self.folder()).env_clear().env("BERTH_NAME", "bench");
         command.env("PATH", &self.path).env("HOME", self.home.path()).env("KUBECONFIG", &self.kubeconfig);
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "KUBEBUILDER_ASSETS"));
         command
     }
 

@@ -45,6 +45,8 @@ enum Step {
 }
 
 const PEERS: [Tool; 3] = [Tool::Kubectl, Tool::Helm, Tool::Kapp];
+/// A peer that sends one request at a time is left out if its round trips alone would take longer in each step.
+const MAX_SERIAL_WAIT: Duration = Duration::from_secs(60);
 const STEPS: [Step; 5] = [Step::Install, Step::NoChange, Step::Diff, Step::OneChange, Step::Delete];
 
 enum Work {
@@ -62,6 +64,23 @@ impl Tool {
             Self::Kapp => "`kapp`",
             Self::Floor => "floor",
             Self::FloorWithDryRuns => "floor, dry runs first",
+        }
+    }
+
+    /// A variant only installs in its own way.
+    fn credited_with(self, step: Step) -> Self {
+        match (self, step) {
+            (Self::BerthUnchecked, Step::Delete) => Self::Berth,
+            (Self::FloorWithDryRuns, Step::Delete) => Self::Floor,
+            _ => self,
+        }
+    }
+
+    fn floor(self, step: Step) -> Option<Self> {
+        match (self, step) {
+            (Self::Berth, Step::Install) => Some(Self::FloorWithDryRuns),
+            (Self::BerthUnchecked, Step::Install) | (Self::Berth, Step::Delete) => Some(Self::Floor),
+            _ => None,
         }
     }
 
@@ -101,7 +120,12 @@ pub(super) fn time(case: Case, options: &Options) -> Result<()> {
     if case.round_trip > 0 {
         delay::add(&mut cluster, Duration::from_millis(case.round_trip))?;
     }
-    let peers = PEERS.into_iter().filter(|peer| !options.no_peers && (*peer != Tool::Kapp || cluster.has("kapp")));
+    let serial_wait = Duration::from_millis(case.round_trip * case.objects as u64);
+    let peers = PEERS.into_iter().filter(|peer| {
+        let program = format!("{peer:?}").to_lowercase();
+        let is_hopeless = *peer != Tool::Kapp && serial_wait > MAX_SERIAL_WAIT;
+        cluster.has(&program) && !options.without.contains(&program) && !is_hopeless
+    });
     let tools = [Tool::Berth, Tool::BerthUnchecked]
         .into_iter()
         .chain(peers)
@@ -111,13 +135,21 @@ pub(super) fn time(case: Case, options: &Options) -> Result<()> {
     // Whoever came first would pay for the server's warming up.
     cluster.run("kubectl create namespace warm")?;
     take_turn(&cluster, Tool::FloorWithDryRuns, "warm", 200, &mut Measures::new())?;
-    for round in 0..if case.objects > 1000 { 1 } else { options.rounds.into() } {
+    let mut spent = BTreeMap::<Tool, f64>::new();
+    for round in 0..options.rounds.into() {
         for (turn, tool) in tools.iter().cycle().skip(round).take(tools.len()).enumerate() {
+            let spent = spent.entry(*tool).or_default();
+            if *spent > options.seconds * round as f64 / f64::from(options.rounds) {
+                continue;
+            }
             let namespace = format!("bench-{round}-{turn}");
             cluster.run(&format!("kubectl create namespace {namespace}"))?;
             match take_turn(&cluster, *tool, &namespace, case.objects, &mut measures) {
-                Err(error) if PEERS.contains(tool) => drop(failures.insert(*tool, error)),
-                result => result?,
+                Err(error) if PEERS.contains(tool) => {
+                    failures.insert(*tool, error);
+                    *spent = f64::INFINITY;
+                }
+                seconds => *spent += seconds?,
             }
         }
     }
@@ -126,7 +158,9 @@ pub(super) fn time(case: Case, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn take_turn(cluster: &Cluster, tool: Tool, namespace: &str, objects: usize, measures: &mut Measures) -> Result<()> {
+/// Gives the seconds of all its steps.
+fn take_turn(cluster: &Cluster, tool: Tool, namespace: &str, objects: usize, measures: &mut Measures) -> Result<f64> {
+    let mut seconds = 0.0;
     for (step, work) in STEPS.into_iter().filter_map(|step| Some((step, tool.work(step)?))) {
         app::write(&cluster.folder(), objects, if step < Step::Diff { "first" } else { "second" })?;
         let before = cluster.requests()?;
@@ -143,9 +177,10 @@ fn take_turn(cluster: &Cluster, tool: Tool, namespace: &str, objects: usize, mea
             "{tool:?} has shown no diff"
         );
         check(cluster, namespace, step, objects)?;
-        measures.entry((tool, step)).or_default().push((measure, requests));
+        seconds += measure.seconds;
+        measures.entry((tool.credited_with(step), step)).or_default().push((measure, requests));
     }
-    Ok(())
+    Ok(seconds)
 }
 
 fn check(cluster: &Cluster, namespace: &str, step: Step, objects: usize) -> Result<()> {
@@ -165,13 +200,17 @@ fn print_table(case: Case, tools: &[Tool], measures: &Measures) {
     };
     let seconds = |tool, step| of(tool, step, |(measure, _)| measure.seconds);
     let title = format!("{} objects, {} ms", case.objects, case.round_trip);
-    print_header(&[&title, "Install", "No change", "Diff", "One change", "Delete", "Requests", "CPU", "MB"]);
+    print_header(&[&title, "Install", "No change", "Diff", "One change", "Delete", "Requests", "CPU", "MB", "Turns"]);
     for tool in tools.iter().copied() {
         let cell = |step| {
             let fastest = PEERS.into_iter().filter_map(|peer| seconds(peer, step)).min_by(f64::total_cmp);
-            match (seconds(tool, step), fastest.filter(|_| tool <= Tool::BerthUnchecked)) {
-                (Some(own), Some(peer)) => format!("{own:.3} ({:.1}x)", peer / own),
-                (own, _) => own.map(|own| format!("{own:.3}")).unwrap_or_default(),
+            let Some(own) = seconds(tool, step) else { return String::new() };
+            let lead = fastest.filter(|_| tool <= Tool::BerthUnchecked).map(|peer| format!("{:.1}x", peer / own));
+            let floor = tool.floor(step).filter(|_| case.objects >= 1000).and_then(|floor| seconds(floor, step));
+            let excess = floor.map(|floor| format!("{:+.0}%", (own / floor - 1.0) * 100.0));
+            match lead.into_iter().chain(excess).join(", ") {
+                notes if notes.is_empty() => format!("{own:.3}"),
+                notes => format!("{own:.3} ({notes})"),
             }
         };
         let requests = STEPS.iter().filter_map(|step| of(tool, *step, |(_, requests)| *requests)).join(" / ");
@@ -181,6 +220,7 @@ fn print_table(case: Case, tools: &[Tool], measures: &Measures) {
         let peak = own().map(|measure| measure.megabytes).fold(0.0, f64::max);
         let cpu: f64 = STEPS.iter().filter_map(|step| of(tool, *step, |(measure, _)| measure.cpu_seconds)).sum();
         let usage = if peak > 0.0 { format!("{cpu:.2} | {peak:.0}") } else { "|".into() };
-        println!("| {} | {} | {requests} | {usage} |", tool.label(), STEPS.map(cell).join(" | "));
+        let turns = measures.get(&(tool, Step::Install)).map_or(0, Vec::len);
+        println!("| {} | {} | {requests} | {usage} | {turns} |", tool.label(), STEPS.map(cell).join(" | "));
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use berth_cluster::{Partial, Resource, Selector, Write};
+use berth_cluster::{MAX_IN_FLIGHT, Partial, Resource, Selector, Write};
 use berth_manifest::Object;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,8 +11,6 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::cluster::Cluster;
-
-const IN_FLIGHT: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) enum Pass {
@@ -42,7 +40,7 @@ pub(super) fn send(cluster: &Cluster, passes: &[Pass], objects: &[Object], names
                 _ => {
                     stream::iter(objects)
                         .map(|object| request(*pass, object))
-                        .buffer_unordered(IN_FLIGHT)
+                        .buffer_unordered(MAX_IN_FLIGHT)
                         .try_collect()
                         .await
                 }

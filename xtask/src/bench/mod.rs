@@ -22,14 +22,17 @@ pub(crate) struct Options {
     parts: Vec<Part>,
     /// The sizes of the app, each with the round trip in milliseconds
     #[arg(long, value_name = "OBJECTS@MS", value_delimiter = ',', value_parser = deploys::parse_case)]
-    #[arg(default_value = "36@0,36@20,1000@0,1000@20,10000@0")]
+    #[arg(default_value = "36@0,36@20,1000@0,1000@20,10000@0,10000@20")]
     cases: Vec<deploys::Case>,
-    /// How often each step is taken with up to 1,000 objects; a larger app has one round
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    /// How many turns a tool takes at most
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Leave out kubectl, Helm and kapp
-    #[arg(long)]
-    no_peers: bool,
+    /// A tool whose turns would take more seconds than this takes fewer, spread over the rounds
+    #[arg(long, default_value_t = 45.0)]
+    seconds: f64,
+    /// The peers to leave out
+    #[arg(long, value_delimiter = ',', value_parser = ["kubectl", "helm", "kapp"])]
+    without: Vec<String>,
     /// A folder with checkouts of kube-prometheus and argo-cd
     #[arg(long, default_value = "../shared/corpus/apps")]
     apps: PathBuf,

@@ -190,6 +190,13 @@ impl App {
         self.objects.iter().chain(self.hooks())
     }
 
+    /// Whether it is an object, a hook or a remote manifest of the app.
+    pub(crate) fn wants(&self, id: &ObjectId) -> bool {
+        self.position(id).is_some()
+            || self.hooks().any(|hook| hook.id() == id)
+            || self.remotes.iter().any(|remote| remote.live.id() == id)
+    }
+
     pub(crate) fn has_module(&self, name: &str) -> bool {
         self.scope.as_ref().is_none_or(|scope| scope.iter().any(|module| module == name))
     }

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use berth_cluster::{Cluster, Error, Metadata, OptionalExt, Resource, Selector};
-use berth_manifest::{ObjectId, ValueExt, kinds};
+use berth_cluster::{Error, Metadata, OptionalExt, Resource};
+use berth_manifest::{GroupKind, ObjectId, ValueExt, kinds};
 use berth_state::ReleaseId;
 use futures::future::try_join_all;
 use itertools::Itertools;
@@ -12,7 +12,10 @@ use serde_json::Value;
 use super::Index;
 use crate::annotations;
 use crate::app::{App, Desired};
+use crate::lists::Lists;
 use crate::ownership::{Owner, owns_replicas};
+
+pub(crate) const SCALABLE: [GroupKind<'_>; 3] = [kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::REPLICA_SET];
 
 pub(crate) struct Autoscaled {
     targets: HashSet<ObjectId>,
@@ -22,16 +25,18 @@ pub(crate) struct Autoscaled {
 }
 
 impl Autoscaled {
-    pub(super) async fn find(cluster: &Cluster, app: &App) -> Result<Self, Error> {
-        let (resource, everything) = (Resource::built_in(kinds::AUTOSCALER), Selector::default());
+    pub(super) async fn find(lists: &Lists, app: &App) -> Result<Self, Error> {
+        let resource = Resource::built_in(kinds::AUTOSCALER);
         let scalable = app.objects.iter().filter(|desired| is_scalable(desired));
         let namespaces = scalable.map(|desired| desired.id().namespace.as_str()).unique().collect_vec();
-        let list =
-            async |namespace| cluster.list::<Value>(&resource, namespace, &everything).await.optional().if_allowed();
+        let list = async |namespace| {
+            let found = lists.of_anybody::<Value>(&resource, namespace).await.optional();
+            found.map(|found| found.unwrap_or(Some(Vec::new())))
+        };
         let lists = try_join_all(namespaces.iter().copied().map(list)).await?;
 
         // The app's own autoscalers count as they will be, not as they are.
-        let live = lists.iter().flatten().flatten().flatten().map(|live| (Metadata::of(live), target(live)));
+        let live = lists.iter().flatten().flatten().map(|live| (Metadata::of(live), target(live)));
         let others =
             live.filter(|(live, _)| app.position(&resource.at(&live.namespace, &live.name).id()).is_none()).collect();
         let own = app.objects.iter().filter(|desired| desired.id().is(kinds::AUTOSCALER)).map(Desired::body);
@@ -65,7 +70,7 @@ impl Autoscaled {
 
 fn is_scalable(desired: &Desired) -> bool {
     let id = desired.id();
-    let is_built_in = matches!(id.group_kind(), kinds::DEPLOYMENT | kinds::STATEFUL_SET | kinds::REPLICA_SET);
+    let is_built_in = SCALABLE.contains(&id.group_kind());
     !id.namespace.is_empty() && (is_built_in || !desired.body()["spec"]["replicas"].is_null())
 }
 

@@ -2,7 +2,7 @@
 
 use berth_manifest::{ObjectId, kinds};
 use berth_project::Project;
-use berth_state::{Chart, Entry, Operation, Outcome, ReleaseId, Stored};
+use berth_state::{Chart, Entry, Operation, Outcome, ReleaseId};
 use futures::future::try_join_all;
 use futures::{TryFutureExt, try_join};
 use itertools::Itertools;
@@ -11,50 +11,49 @@ use serde_json::{Value, json};
 
 use super::autoscale::Autoscaled;
 use super::compare::{Comparison, Standing, look_at_namespace};
-use super::{Index, Plan, borrowed, charts, dry_run, removal, takeover};
+use super::{Index, Plan, Survey, borrowed, charts, dry_run, removal, takeover};
 use crate::app::{App, Desired};
+use crate::lists::Lists;
 use crate::live::Live;
-use crate::preflight::Preflight;
+use crate::preflight::{Asked, Preflight};
 use crate::references::{self, Manner, Sights};
 use crate::{Engine, Error, Event};
 
-/// `stored` must have been read before this is called, so that a deploy in between shows as a changed head.
 pub(crate) async fn build(
     engine: &Engine,
     project: &Project,
     app: &mut App,
     operation: Operation,
-    stored: Option<Stored>,
+    survey: Survey,
+    lists: &Lists,
 ) -> Result<Plan, Error> {
     let (cluster, release) = (&engine.cluster, engine.store.release());
-    let own = stored.as_ref().map(|_| release.selector());
-    let mut live = Live::default();
-    let read_index = async {
-        let Some(stored) = &stored else { return Ok(Index::new()) };
-        let entries = engine.store.index(stored).await?;
-        Ok::<_, Error>(entries.into_iter().map(|entry| (entry.id.clone(), entry)).collect())
-    };
-    let (sights, manner) = (Sights::default(), Manner::List(own.as_ref()));
-    let listed = Some(sights.expect(app)).filter(|_| own.is_some()).unwrap_or_default();
-    let (later, wanted): (Vec<_>, Vec<_>) = app
-        .objects
-        .iter()
-        .map(|desired| (desired.id(), desired.object.version()))
-        .partition(|(id, _)| listed.contains(&(id.group_kind(), &id.namespace)));
+    let (Survey { stored, mut index }, mut live) = (survey, Live::default());
+    let own = stored.as_ref().map(|_| lists);
+    let (sights, manner) = (Sights::default(), Manner::List(own));
+    let read_in_full = sights.expect(app);
+    let is_read = |id: &ObjectId| read_in_full.contains(&(id.group_kind(), &id.namespace));
+    let are_read = app.objects.iter().map(|desired| is_read(desired.id())).collect_vec();
+    let unwanted = index.values().filter(|entry| !app.wants(&entry.id) && app.covers(entry));
+    let (later, sought): (Vec<_>, Vec<_>) =
+        (app.objects.iter().map(|desired| (desired.id(), desired.object.version())))
+            .chain(unwanted.clone().map(|entry| (&entry.id, entry.version.as_str())))
+            .partition(|(id, _)| own.is_some() && is_read(id));
     // A first deploy is sure to need it.
     let is_first = stored.is_none() && operation == Operation::Deploy;
     let home = is_first
         .then(|| ObjectId::new(kinds::NAMESPACE, "", engine.store.namespace()))
         .filter(|id| app.position(id).is_none());
-    let (mut index, (), autoscaled, _, home) = try_join!(
-        read_index,
-        live.observe(cluster, own.as_ref(), wanted.into_iter()).err_into(),
-        Autoscaled::find(cluster, app).err_into(),
+    let deleted = (operation == Operation::Delete && stored.is_some()).then(|| unwanted.collect_vec());
+    let (asked, (), autoscaled, _, home) = try_join!(
+        Asked::about_deleting(engine, deleted),
+        live.observe(cluster, own, sought.into_iter()).err_into(),
+        Autoscaled::find(lists, app).err_into(),
         sights.catch_up(cluster, app, manner),
         try_join_all(home.map(|id| look_at_namespace(cluster, id))),
     )?;
     live.extend(sights.listed.take());
-    live.observe(cluster, own.as_ref(), later.into_iter()).await?;
+    live.observe(cluster, own, later.into_iter()).await?;
     let is_labelled = |desired: &Desired| {
         live.get(desired.id()).is_some_and(|live| ReleaseId::owning(&live.metadata).as_ref() == Some(release))
     };
@@ -65,14 +64,8 @@ pub(crate) async fn build(
     if engine.options.adopt {
         takeover::add_helm_releases(engine, app, &recorded_charts, &mut live, &mut index).await?;
     }
-    let is_wanted = |id: &ObjectId| {
-        app.position(id).is_some()
-            || app.hooks().any(|hook| hook.id() == id)
-            || app.remotes.iter().any(|remote| remote.live.id() == id)
-    };
     let (unwanted, carried): (Vec<_>, Vec<_>) =
-        index.values().filter(|entry| !is_wanted(&entry.id)).partition(|entry| app.covers(entry));
-    live.observe(cluster, own.as_ref(), unwanted.iter().map(|entry| (&entry.id, entry.version.as_str()))).await?;
+        index.values().filter(|entry| !app.wants(&entry.id)).partition(|entry| app.covers(entry));
     let is_removed = |entry: &&Entry| entry.images.is_none() && !(entry.is_hook && app.has_chart_of(entry));
     let removed = unwanted.into_iter().filter(is_removed).collect_vec();
 
@@ -115,13 +108,14 @@ pub(crate) async fn build(
             || !matches!(last_outcome, Some(Outcome::Applied | Outcome::Deployed)),
     };
     let mut comparison = Comparison { engine, app, standing: &standing, problems };
-    for position in 0..app.objects.len() {
+    for (position, is_read) in are_read.into_iter().enumerate() {
         comparison.add_step(position, &mut plan);
+        plan.steps[position].entry.read = is_read;
     }
     let absent_namespaces = comparison.check_namespaces(&mut plan, home).await?;
     let mut problems = comparison.problems;
     let start = Timestamp::now();
-    let mut preflight = Preflight::new(engine, project, app, &absent_namespaces);
+    let mut preflight = Preflight::new(engine, project, app, &absent_namespaces, asked);
     let questions = preflight.questions(&plan, removed.iter().any(|entry| !entry.kept || engine.options.delete_data));
     let (refusals, removals, ()) = try_join!(
         dry_run::verify(engine, app, &live, &absent_namespaces, &mut plan.steps),

@@ -13,10 +13,12 @@ pub(crate) mod probe;
 mod removal;
 pub(crate) mod request;
 mod stand_ins;
+mod survey;
 mod takeover;
 
 use std::collections::HashMap;
 
+pub(crate) use autoscale::SCALABLE;
 use berth_cluster::Resource;
 use berth_manifest::{Digest, ObjectId};
 use berth_state::{Chart, Counts, Entry, Operation, ReleaseId, Stored};
@@ -25,6 +27,7 @@ pub(crate) use compare::Standing;
 pub use diff::FieldChange;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use survey::Survey;
 
 use self::borrowed::Borrowing;
 use self::charts::ChartRun;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Index;
 use crate::app::{App, hook};
-use crate::live::Live;
+use crate::live::{Live, LiveObject};
 use crate::{Engine, Error, Event, helm};
 
 /// Adds to `index` Helm's record, the objects that the chart no longer renders, and the hooks that Helm left behind.
@@ -45,6 +45,8 @@ pub(super) async fn add_helm_releases(
         let hooks =
             hooks.filter(|_| part.chart.is_some()).map(|(entry, live)| (Entry { is_hook: true, ..entry }, live));
         let secrets = Resource::built_in(kinds::SECRET);
+        let known = |metadata: &Metadata| LiveObject { resource: secrets.clone(), metadata: metadata.clone() };
+        live.extend(release.secrets.iter().map(known));
         let record = release
             .secrets
             .into_iter()

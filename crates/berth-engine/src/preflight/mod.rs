@@ -10,7 +10,7 @@ use berth_manifest::{Diagnostic, FieldPath, ObjectId, kinds};
 use berth_policy::{Answers, Change, Deploy, Query, Severity, Subject, Tried, Verdict};
 use berth_project::Project;
 use berth_refs::STAND_IN;
-use berth_state::Operation;
+use berth_state::{Entry, MAX_HELD_ENTRIES, Operation};
 use futures::{TryFutureExt, try_join};
 
 pub use self::lookup::ClusterLookup;
@@ -29,9 +29,31 @@ pub(crate) struct Preflight<'a> {
     app: &'a App,
     absent_namespaces: &'a HashSet<String>,
     lookup: TrialLookup<'a>,
+    asked: Asked,
+}
+
+/// What has been asked beside other requests, before the plan was complete.
+#[derive(Default)]
+pub(crate) struct Asked {
     answers: Answers,
     /// Why the release could not be recorded, if that has been asked.
     record_problems: Option<Vec<Diagnostic>>,
+    deletable: rights::Places,
+}
+
+impl Asked {
+    /// A delete has no dry runs, and its record tells all that there is to ask.
+    pub(crate) async fn about_deleting(engine: &Engine, entries: Option<Vec<&Entry>>) -> Result<Self, Error> {
+        let Some(entries) = entries.filter(|_| engine.options.preflight) else { return Ok(Self::default()) };
+        let (mut answers, lookup) = (Answers::default(), ClusterLookup(engine.cluster.clone()));
+        let record = ObjectId::new(kinds::SECRET, engine.store.namespace(), "");
+        let (problems, deletable, ()) = try_join!(
+            rights::to_record(engine),
+            rights::to_delete(&engine.cluster, entries),
+            answers.fetch(&lookup, berth_policy::first_questions([(&record, Change::Create)].into_iter())),
+        )?;
+        Ok(Self { answers, record_problems: Some(problems), deletable })
+    }
 }
 
 fn change_of(step: &Step) -> Change {
@@ -60,13 +82,14 @@ impl<'a> Preflight<'a> {
         project: &'a Project,
         app: &'a App,
         absent_namespaces: &'a HashSet<String>,
+        asked: Asked,
     ) -> Self {
         let lookup = TrialLookup {
             engine,
             reader: ClusterLookup(engine.cluster.clone()),
             prober: Prober::new(&engine.cluster, app),
         };
-        Self { engine, project, app, absent_namespaces, lookup, answers: Answers::default(), record_problems: None }
+        Self { engine, project, app, absent_namespaces, lookup, asked }
     }
 
     /// What can be asked beside the dry runs. Nothing, if the run is not going to write.
@@ -74,7 +97,6 @@ impl<'a> Preflight<'a> {
         let changed = plan.steps.iter().filter(|step| step.writes());
         let in_existing =
             changed.clone().filter(|step| !self.absent_namespaces.contains(&step.change.object.namespace));
-        // A delete has no dry runs, and asks all in one go later.
         let is_due =
             self.engine.options.preflight && plan.operation != Operation::Delete && (may_prune || changed.count() > 0);
         let record = ObjectId::new(kinds::SECRET, self.engine.store.namespace(), "");
@@ -84,8 +106,9 @@ impl<'a> Preflight<'a> {
 
     pub(crate) async fn ask_early(&mut self, questions: Option<Vec<Query>>) -> Result<(), Error> {
         let Some(questions) = questions else { return Ok(()) };
-        let (problems, ()) = try_join!(rights::to_record(self.engine), self.answers.fetch(&self.lookup, questions))?;
-        self.record_problems = Some(problems);
+        let (problems, ()) =
+            try_join!(rights::to_record(self.engine), self.asked.answers.fetch(&self.lookup, questions))?;
+        self.asked.record_problems = Some(problems);
         Ok(())
     }
 
@@ -95,20 +118,20 @@ impl<'a> Preflight<'a> {
         if !engine.options.preflight || !writes && self.project.policy.rules().is_empty() {
             return Ok(Vec::new());
         }
-        let asked = self.record_problems.take();
+        let Asked { answers, record_problems, deletable } = std::mem::take(&mut self.asked);
         let to_record = async {
-            match asked {
+            match record_problems {
                 _ if !writes => Ok(Vec::new()),
                 Some(problems) => Ok(problems),
                 None => rights::to_record(engine).await,
             }
         };
-        let (answers, deploy) = (std::mem::take(&mut self.answers), self.describe(plan));
+        let deploy = self.describe(plan);
         let app = self.project.params.marketplace.as_ref().filter(|_| writes && plan.operation == Operation::Deploy);
         let (mut problems, report, denied, constraints) = try_join!(
             to_record.err_into(),
             berth_policy::judge(&deploy, &self.project.policy, &self.lookup, answers).err_into(),
-            rights::to_write(engine, &self.lookup.prober, self.app, plan),
+            rights::to_write(engine, &self.lookup.prober, self.app, plan, &deletable),
             marketplace::check_constraints(engine, app),
         )?;
         problems.extend(constraints.refusals);
@@ -158,8 +181,9 @@ impl<'a> Preflight<'a> {
         let pruned: Vec<&ObjectId> = plan.deletions().map(|removal| &removal.change.object).collect();
         let unsent = self.app.objects.iter().zip(&plan.steps).filter(|(_, step)| !step.was_sent);
         let new_bodies = unsent.map(|(desired, _)| desired.part).collect::<HashSet<_>>().len() as i64;
-        // The index is written before the work and after it, and a first run also has a head.
-        let (options, secrets) = (&self.engine.options, new_bodies + 2 + i64::from(plan.stored.is_none()));
+        // A long index is written before the work and after it, and a first run also has a head.
+        let index = if plan.entries().count() > MAX_HELD_ENTRIES { 2 } else { 0 };
+        let (options, secrets) = (&self.engine.options, new_bodies + index + i64::from(plan.stored.is_none()));
         Deploy {
             subjects: hooks.chain(objects).collect(),
             pruned: if plan.operation == Operation::Delete { Vec::new() } else { pruned },

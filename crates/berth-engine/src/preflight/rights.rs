@@ -1,8 +1,10 @@
 //! The caller's permission for each write that no dry run has proved.
 
+use std::collections::HashSet;
+
 use berth_cluster::{Address, Cluster, OptionalExt, Resource, Status};
 use berth_manifest::{Diagnostic, Place, kinds};
-use berth_state::Operation;
+use berth_state::{Entry, Operation};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, join, stream, try_join};
 use itertools::Itertools;
@@ -48,6 +50,20 @@ pub(super) async fn to_record(engine: &Engine) -> Result<Vec<Diagnostic>, berth_
     Ok(denied?.into_iter().flatten().chain(refused).collect())
 }
 
+/// Kinds, each with a namespace.
+pub(super) type Places = HashSet<(Resource, String)>;
+
+/// Those places of the entries in which the caller may delete anything.
+pub(super) async fn to_delete(cluster: &Cluster, entries: Vec<&Entry>) -> Result<Places, berth_cluster::Error> {
+    let places = entries.into_iter().unique_by(|entry| (entry.id.group_kind(), &entry.id.namespace));
+    let review = async |Entry { id, version, .. }: &Entry| {
+        let Some(resource) = cluster.lookup_any_version(id.group_kind(), version).await? else { return Ok(None) };
+        let is_allowed = may(cluster, "delete", resource.at(&id.namespace, "")).await?;
+        Ok::<_, berth_cluster::Error>(is_allowed.then(|| (resource, id.namespace.clone())))
+    };
+    Ok(try_join_all(places.map(review)).await?.into_iter().flatten().collect())
+}
+
 struct Need<'a> {
     verb: &'static str,
     address: Address<'a>,
@@ -65,6 +81,7 @@ pub(super) async fn to_write(
     prober: &Prober<'_>,
     app: &App,
     plan: &Plan,
+    deletable: &Places,
 ) -> Result<Vec<Diagnostic>, Error> {
     let namespaces = Resource::built_in(kinds::NAMESPACE);
     let mut needs = Vec::new();
@@ -95,7 +112,9 @@ pub(super) async fn to_write(
     let (reviewed, tried): (Vec<_>, Vec<_>) = plan.deletions().partition(|_| plan.operation == Operation::Delete);
     reviewed.iter().for_each(|removal| add(&["delete"], removal.resource.of(&removal.change.object), None));
 
-    let groups = needs.into_iter().into_group_map_by(|need| (need.verb, need.address.resource, need.address.namespace));
+    let mut groups =
+        needs.into_iter().into_group_map_by(|need| (need.verb, need.address.resource, need.address.namespace));
+    deletable.iter().for_each(|(resource, namespace)| drop(groups.remove(&("delete", resource, namespace.as_str()))));
     let reviews = try_join_all(groups.into_values().map(|needs| review(&engine.cluster, needs)));
     let trials =
         stream::iter(tried).map(|removal| try_pruning(engine, prober, plan, removal)).buffered(MAX_WRITES_UNDER_WAY);

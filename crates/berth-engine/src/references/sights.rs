@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use berth_cluster::{Cluster, Metadata, Resource, Selector};
+use berth_cluster::{Cluster, Metadata, Resource};
 use berth_manifest::{FieldPath, GroupKind, ObjectId, ValueExt, kinds};
 use berth_refs::{Found, Name, Need, Sight, State, Target, World};
 use berth_tfstate::Suffix;
@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::app::App;
+use crate::lists::Lists;
 use crate::live::{FEW, LiveObject, Search};
 use crate::wait::readiness::{self, Readiness};
 
@@ -35,8 +36,8 @@ pub(crate) struct Sights {
 /// How to ask for several objects of a kind.
 #[derive(Clone, Copy)]
 pub(crate) enum Manner<'a> {
-    /// With the selector of the release's objects, if it may have some.
-    List(Option<&'a Selector>),
+    /// First among the release's objects, if it may have some.
+    List(Option<&'a Lists>),
     OneByOne,
 }
 
@@ -123,8 +124,8 @@ impl Sights {
         let read = async |(namespace, names): (&str, Vec<&Name>)| {
             let wanted: HashSet<_> = names.iter().map(|name| name.name.as_str()).collect();
             let found = match manner {
-                Manner::List(selector) if wanted.len() > FEW => {
-                    search.in_namespace::<Value>(namespace, wanted, selector.filter(|_| own.is_some())).await
+                Manner::List(release) if wanted.len() > FEW => {
+                    search.in_namespace::<Value>(namespace, wanted, release.filter(|_| own.is_some())).await
                 }
                 _ => search.by_name(namespace, wanted).await,
             };

@@ -27,7 +27,7 @@ use crate::wait::Waiter;
 use crate::{Action, Engine, Error, Event, Plan, Summary};
 
 /// Twice what the connection has in flight, so that it never idles and few bodies are held in memory.
-pub(crate) const MAX_WRITES_UNDER_WAY: usize = 128;
+pub(crate) const MAX_WRITES_UNDER_WAY: usize = 2 * berth_cluster::MAX_IN_FLIGHT;
 
 pub(crate) async fn execute(
     engine: &Engine,
@@ -71,7 +71,8 @@ pub(crate) async fn execute(
         }
     };
     let run = Run::new(engine, project, app, plan, held.cluster());
-    run.index.borrow_mut().extend(new_namespaces.into_iter().map(|entry| (entry.id.clone(), entry)));
+    let entries = plan.entries().cloned().chain(new_namespaces);
+    run.index.replace(entries.map(|entry| (entry.id.clone(), entry)).collect());
     summary.revision = Some(run.record_around_work(held, summary.outcome).await?);
     summary.counts = run.counts.get();
 
@@ -106,7 +107,7 @@ struct Run<'a> {
     unready: watch::Sender<Vec<usize>>,
     /// By object: the UID and generation to wait for.
     written: RefCell<Vec<Option<(String, i64)>>>,
-    /// These two are what the record would say if the run ended now.
+    /// These two are what the record would say if the run ended now. The index is empty in a run that records nothing.
     index: RefCell<HashMap<ObjectId, Entry>>,
     charts: RefCell<Vec<Chart>>,
     writer: Mutex<Option<Writer>>,
@@ -137,7 +138,7 @@ impl<'a> Run<'a> {
             waiter: Waiter::new(engine, awaited.map(|desired| desired.id()).chain(removed)),
             unready: watch::Sender::new(unready),
             written: RefCell::new(plan.steps.iter().map(|step| step.live.clone()).collect()),
-            index: RefCell::new(plan.entries().map(|entry| (entry.id.clone(), entry.clone())).collect()),
+            index: RefCell::default(),
             charts: RefCell::new(plan.charts.clone()),
             writer: Mutex::default(),
             late: Default::default(),
@@ -187,7 +188,12 @@ impl<'a> Run<'a> {
         self.engine.emit(Event::Started { revision, writes: plan.counts.writes() });
 
         self.set_phase("Pending").await;
-        let (result, secrets) = tokio::join!(self.bounded(self.work()), self.engine.store.secrets());
+        let shelve = async {
+            if let Some(writer) = &mut *self.writer.lock().await {
+                writer.shelve().await;
+            }
+        };
+        let ((), result) = tokio::join!(shelve, self.bounded(self.work()));
         self.set_phase(if result.is_ok() { "Success" } else { "Failed" }).await;
         let outcome = match &result {
             Ok(()) => success,
@@ -214,8 +220,7 @@ impl<'a> Run<'a> {
         let unfinished = |what: &str, error| Diagnostic::new(format!("{what}: {error}")).hint("run the command again");
         let problem = match writer.update(outcome, inventory).await {
             Err(error) => unfinished(&format!("cannot record how revision {revision} ended"), error),
-            // Chunks that could not be listed are collected by the next run.
-            Ok(()) => match writer.tidy(secrets.unwrap_or_default()).await {
+            Ok(()) => match writer.tidy().await {
                 Err(error) if outcome == Outcome::Deleted => unfinished("cannot delete the record", error),
                 tidied => {
                     tidied.unwrap_or_else(|error| self.engine.warn_of_litter(&error.into()));

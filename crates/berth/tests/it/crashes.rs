@@ -34,7 +34,7 @@ fn password(scene: &Scene<'_>) -> Value {
     scene.get("secret/login")["data"]["password"].clone()
 }
 
-/// The cluster has this version and the password, and nothing else but the record's head and the chunks that it lists.
+/// The cluster has this version and the password, and nothing else but the record's head and the bodies that it lists.
 #[track_caller]
 fn assert_is(scene: &Scene<'_>, version: &str, password: &Value) {
     let all = scene.get("configmaps,secrets,leases");
@@ -46,7 +46,7 @@ fn assert_is(scene: &Scene<'_>, version: &str, password: &Value) {
     let head: Value = serde_json::from_slice(&BASE64_STANDARD.decode(data(record)["data"].text()).unwrap()).unwrap();
     assert_eq!(head["latest"]["outcome"], "deployed");
     let parts = head["earlier"].items().iter().chain([&head["latest"]]).flat_map(|revision| revision["parts"].items());
-    let chunks = parts.flat_map(|part| part["bodies"].items()).chain(head["index"].items());
+    let chunks = parts.flat_map(|part| part["bodies"].items());
     let mut expected: BTreeSet<_> = chunks.map(|digest| format!("{record}.{}", digest.text())).collect();
     expected.extend(["both", version, "login", record].map(String::from));
     let mut found: Vec<_> = all["items"].items().iter().map(name).filter(|name| name != "kube-root-ca.crt").collect();

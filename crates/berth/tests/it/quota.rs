@@ -69,7 +69,7 @@ fn a_quota_of_the_deploy_counts_what_is_there_already() {
 #[test]
 fn objects_that_each_fit_are_added_up() {
     let scene = Scene::new();
-    scene.given(&[&quota("services.nodeports: 1, requests.storage: 1500Mi, secrets: 5")]);
+    scene.given(&[&quota("services.nodeports: 1, requests.storage: 1500Mi, secrets: 3")]);
     let [a, b] =
         ["a", "b"].map(|name| [service(name, "type: NodePort"), claim(name, ""), secret(name, "")].join("\n---\n"));
     scene
@@ -77,14 +77,14 @@ fn objects_that_each_fit_are_added_up() {
         .refused("")
         .says("more services.nodeports")
         .says("more storage")
-        .says("the release's record takes 4");
+        .says("the release's record takes 2");
     scene.app(&[&a]).deploy("--no-wait").ok();
 }
 
 #[test]
 fn a_quota_too_small_for_the_record_is_refused() {
     let scene = Scene::new();
-    scene.given(&[&quota("secrets: 3")]).app(&[&config_map("a", "")]).refused("").says("cannot be recorded");
+    scene.given(&[&quota("secrets: 1")]).app(&[&config_map("a", "")]).refused("").says("cannot be recorded");
 }
 
 #[test]
@@ -138,15 +138,15 @@ fn quota_that_the_deploy_raises_or_frees_is_waited_for() {
 #[test]
 fn the_record_needs_room_before_the_deploy_can_raise_a_quota() {
     let scene = Scene::new();
-    scene.app(&[&quota("secrets: 5"), &config_map("a", "v: one")]).deploy("").ok();
-    using(&scene, "secrets", "3");
+    scene.app(&[&quota("secrets: 2"), &config_map("a", "v: one")]).deploy("").ok();
+    using(&scene, "secrets", "2");
     scene
         .app(&[&quota("secrets: 50"), &config_map("a", "v: two")])
         .refused("")
         .says("cannot be recorded")
         .says("raise it first");
-    scene.kubectl(r#"patch resourcequota budget -p {"spec":{"hard":{"secrets":"6"}}}"#).ok();
-    eventually("it is in force", || scene.get("resourcequota/budget")["status"]["hard"]["secrets"] == "6");
+    scene.kubectl(r#"patch resourcequota budget -p {"spec":{"hard":{"secrets":"3"}}}"#).ok();
+    eventually("it is in force", || scene.get("resourcequota/budget")["status"]["hard"]["secrets"] == "3");
     scene.deploy("").ok();
 }
 

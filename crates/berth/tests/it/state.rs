@@ -1,10 +1,16 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use berth_manifest::ValueExt;
+use berth_state::MAX_HELD_ENTRIES;
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::manifests::*;
+use crate::support::proxy::{Fault, FaultProxy};
 use crate::support::{BERTH, Cluster, Running, Scene, eventually};
 
 const CHUNKS: &str = "secrets -l berth.dev/state=chunk";
@@ -43,14 +49,62 @@ fn a_release_of_20_megabytes_deploys_and_rolls_back() {
 }
 
 #[test]
+fn an_index_leaves_the_head_while_it_is_long() {
+    let scene = Scene::new();
+    let deploy = |count: usize, value: &str| {
+        let map = |number| config_map(&format!("n{number}"), &format!("a: {}", if number == 0 { value } else { "x" }));
+        scene.write("app.yaml", &(0..count).map(map).collect::<Vec<_>>().join("\n---\n"));
+        scene.deploy("--no-preflight").ok();
+        let (head, data) = (head(&scene), scene.get("secret/berth.$NS.app")["data"].clone());
+        let (held, shelved) = (data.entries().count() - 1, scene.names(CHUNKS));
+        let is_shelved = |digest: &&Value| shelved.contains(&format!("secret/berth.$NS.app.{}", digest.text()));
+        let revisions = head["earlier"].items().iter().chain([&head["latest"]]);
+        let bodies: HashSet<_> = revisions.flat_map(|revision| revision["parts"][0]["bodies"].items()).collect();
+        let index = head["index"].items().iter().filter(is_shelved).count();
+        assert_eq!((shelved.len(), held + index), (bodies.len() + index, head["index"].items().len()));
+        scene.deploy("").ok().says("No changes");
+        held
+    };
+    assert_eq!(deploy(3, "a"), 1);
+    assert_eq!((deploy(MAX_HELD_ENTRIES + 1, "a"), deploy(MAX_HELD_ENTRIES + 1, "b")), (0, 0));
+    assert_eq!(deploy(2, "b"), 1);
+}
+
+#[test]
+fn bodies_that_cannot_leave_the_head_stay_in_it_until_they_can() {
+    let scene = Scene::new();
+    let proxy = FaultProxy::start(&scene, |request| {
+        let is_chunk = request.is_write() && String::from_utf8_lossy(&request.body).contains("berth.dev/chunk");
+        if is_chunk { Fault::Status(403, "no more Secrets") } else { Fault::None }
+    });
+    for value in ["first", "second"] {
+        scene.app(&[&config_map("a", &format!("a: {value}"))]);
+        proxy.berth(&scene, "deploy app.yaml --yes").finish().ok();
+    }
+    assert!(scene.names(CHUNKS).is_empty());
+    scene.berth("rollback 1 --yes").ok();
+    assert_eq!(scene.get("configmap/a")["data"]["a"], "first");
+    assert_eq!((scene.names(CHUNKS).len(), scene.get("secret/berth.$NS.app")["data"].entries().count()), (2, 2));
+}
+
+#[test]
+fn a_small_change_writes_the_head_twice_and_one_chunk() {
+    let scene = Scene::new();
+    scene.app(&[&config_map("a", "a: old"), &config_map("b", "")]).deploy("").ok();
+    let writes = scene.writes(|| drop(scene.app(&[&config_map("a", "a: new"), &config_map("b", "")]).deploy("").ok()));
+    let verbs = writes.iter().filter(|write| write.contains(" secrets")).map(|write| write.split(' ').next().unwrap());
+    assert_eq!(verbs.collect::<Vec<_>>(), ["update", "create", "update"], "{writes:?}");
+}
+
+#[test]
 fn history_is_bounded_and_unused_chunks_are_collected() {
     let scene = Scene::new();
     for value in 0..13 {
         scene.app(&[&config_map("a", &format!("a: v{value}"))]).deploy("").ok();
     }
     let head = head(&scene);
-    assert_eq!((&head["format"], &head["latest"]["number"], head["earlier"].items().len()), (&1.into(), &13.into(), 9));
-    assert_eq!(scene.names(CHUNKS).len(), 10 + 1);
+    assert_eq!((&head["format"], &head["latest"]["number"], head["earlier"].items().len()), (&2.into(), &13.into(), 9));
+    assert_eq!(scene.names(CHUNKS).len(), 10);
 }
 
 #[test]
@@ -58,15 +112,20 @@ fn a_damaged_or_newer_record_is_never_read_as_no_release() {
     let scene = Scene::new();
     scene.app(&[&config_map("a", "")]).deploy("").ok();
     let mut head = head(&scene);
-    let index = format!("berth.$NS.app.{}", head["index"][0].text());
-    scene.kubectl(&format!("delete secret {index}")).ok();
-    scene.deploy("").exits(1).says(&format!("Secret $NS/{index} is missing"));
+    let bodies = format!("berth.$NS.app.{}", head["latest"]["parts"][0]["bodies"][0].text());
+    scene.kubectl(&format!("delete secret {bodies}")).ok();
+    scene.berth("rollback 1 --yes").exits(1).says(&format!("Secret $NS/{bodies} is missing"));
+    let index = head["index"][0].text();
+    scene.kubectl(&format!(r#"patch secret berth.$NS.app -p {{"data":{{"{index}":"AAAA"}}}}"#)).ok();
+    scene.deploy("").exits(1).says(&format!("Secret $NS/berth.$NS.app does not hold what its key {index} says"));
+    scene.kubectl(&format!(r#"patch secret berth.$NS.app -p {{"data":{{"{index}":null}}}}"#)).ok();
+    scene.deploy("").exits(1).says(&format!("Secret $NS/berth.$NS.app.{index} is missing"));
 
-    head["format"] = 2.into();
+    head["format"] = 3.into();
     let patch = format!(r#"{{"data":{{"data":"{}"}}}}"#, BASE64_STANDARD.encode(head.to_string()));
     scene.kubectl(&format!("patch secret berth.$NS.app -p {patch}")).ok();
     for command in ["deploy app.yaml --yes", "delete --yes", "list"] {
-        scene.berth(command).exits(1).says("has format 2, which only a newer Berth can read");
+        scene.berth(command).exits(1).says("has format 3, which only a newer Berth can read");
     }
 }
 
@@ -184,6 +243,44 @@ fn a_record_of_format_1_opens() {
     // Revision 2 rotated the password, which a rollback does not undo.
     assert_eq!(get("secret/login")["data"]["password"], BASE64_STANDARD.encode("BukwR9A8QZHsacvqnojxv5h1"));
     berth("delete --yes");
+}
+
+/// This fixture is never regenerated either.
+#[test]
+fn a_record_of_format_2_opens() {
+    let scene = Scene::without_namespace(Cluster::shared());
+    scene.write("record.yaml", include_str!("../fixtures/format-2.yaml")).run("kubectl", "create -f record.yaml").ok();
+    let berth = |arguments: &str| scene.run(BERTH, &format!("{arguments} --name shop -n format-2")).ok();
+    for (revision, colour) in [(1, "red"), (2, "blue")] {
+        berth(&format!("rollback {revision} --yes"));
+        let settings = scene.run("kubectl", "get configmap/settings -n format-2 -o json").ok().values().remove(0);
+        assert_eq!(settings["data"]["colour"], colour);
+    }
+    berth("delete --yes");
+}
+
+#[test]
+fn a_list_that_is_older_than_the_head_is_not_trusted() {
+    let scene = Scene::new();
+    let [a, b, c] = ["a", "b", "c"].map(|name| config_map(name, ""));
+    scene.app(&[&a, &b, &c]).deploy("").ok();
+    let may_read_head = Arc::new(AtomicBool::new(false));
+    let proxy = FaultProxy::start(&scene, {
+        let may_read_head = may_read_head.clone();
+        move |request| {
+            if request.line.contains("/secrets/berth.") {
+                eventually("the head may be read", || may_read_head.load(Ordering::SeqCst));
+            }
+            Fault::None
+        }
+    });
+    scene.write("fewer.yaml", &[a, b].join("\n---\n"));
+    let slow = proxy.berth(&scene, "deploy fewer.yaml --yes -v").until("/configmaps?");
+    scene.berth("deploy fewer.yaml --yes").ok();
+    scene.deploy("").ok().says("1 created");
+    may_read_head.store(true, Ordering::SeqCst);
+    slow.finish().ok();
+    assert_eq!(scene.names("configmaps"), ["configmap/a", "configmap/b"]);
 }
 
 #[test]
