@@ -71,5 +71,7 @@ pub async fn check(project: &Project, rendered: Rendered, mut state: Vec<Object>
         values.get(&verdict.object).into_iter().for_each(|values| preflight::allow_for_stand_ins(verdict, values));
         verdict.redact(redactor);
     }
-    Ok(Checked { objects: objects.len(), report })
+    let checked = Checked { objects: objects.len(), report };
+    crate::discard(objects);
+    Ok(checked)
 }

@@ -7,6 +7,7 @@ use berth_manifest::kinds::{self, Definition};
 use berth_manifest::pod::PodSpec;
 use berth_manifest::{Diagnostic, FieldPath, GroupKind, ObjectId, ValueExt};
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use crate::finding::Finding;
@@ -54,7 +55,9 @@ pub async fn judge<L: Lookup>(
         })
         .await?;
     let findings = findings.into_iter().unique_by(|(at, finding)| (*at, finding.rule, finding.said.message.clone()));
-    let verdicts = findings.sorted_by_key(|(at, _)| *at).map(|(at, finding)| finding.about(deploy.subjects[at].object));
+    // Finding an object's place parses it again.
+    let findings = findings.sorted_by_key(|(at, _)| *at).collect_vec().into_par_iter();
+    let verdicts = findings.map(|(at, finding)| finding.about(deploy.subjects[at].object));
     Ok(Report { verdicts: verdicts.collect(), prerequisites, patches })
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use berth_manifest::{Digest, ObjectId};
+use rayon::prelude::*;
 use serde::Serialize;
 
 /// Before compression. The rest of a Secret's 1 MiB covers data that compression makes larger.
@@ -49,18 +50,22 @@ pub(crate) fn decode(digest: Digest, encoded: &str) -> Option<Vec<u8>> {
 ///
 /// Chunks end after objects picked by their names, so changing, adding or removing one object leaves the other chunks
 /// as they were.
-pub(crate) fn pack<T: Serialize>(mut values: Vec<(&ObjectId, T)>, per_chunk: u32) -> io::Result<Vec<Chunk>> {
-    values.sort_unstable_by_key(|(id, _)| *id);
-    let (mut chunks, mut pending) = (Vec::new(), Vec::new());
-    for (position, (id, value)) in values.iter().enumerate() {
-        serde_json::to_writer(&mut pending, value)?;
-        pending.push(b'\n');
-        if position + 1 == values.len() || Digest::of(id.to_string()).is_one_in(per_chunk) {
-            chunks.extend(cut(&pending));
-            pending.clear();
+pub(crate) fn pack<T: Serialize + Send + Sync>(
+    mut values: Vec<(&ObjectId, T)>,
+    per_chunk: u32,
+) -> io::Result<Vec<Chunk>> {
+    values.par_sort_unstable_by_key(|(id, _)| *id);
+    let write = |run: &[(&ObjectId, T)]| {
+        let mut lines = Vec::new();
+        for (_, value) in run {
+            serde_json::to_writer(&mut lines, value)?;
+            lines.push(b'\n');
         }
-    }
-    Ok(chunks)
+        Ok(cut(&lines).collect())
+    };
+    let runs: Vec<_> = values.split_inclusive(|(id, _)| Digest::of(id.to_string()).is_one_in(per_chunk)).collect();
+    let chunks: Vec<Vec<Chunk>> = runs.into_par_iter().map(write).collect::<io::Result<_>>()?;
+    Ok(chunks.into_iter().flatten().collect())
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ use berth_refs::cloud::Mappings;
 use berth_state::{Entry, ReleaseId};
 use futures::future::try_join_all;
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde_json::Value;
 
 use self::hook::ChartHook;
@@ -139,12 +140,15 @@ impl App {
                 .hint("to remove a release, run `berth delete`");
             return Err(Error::Input(problem.into()));
         }
-        let mut problems = Vec::new();
         // One that reads values is finished once it has them.
-        objects
-            .iter_mut()
-            .filter(|object| !reads_values(object))
-            .for_each(|object| finish(object, release, &mut problems));
+        let complete = objects.par_iter_mut().filter(|object| !reads_values(object));
+        let mut problems: Vec<_> = complete
+            .flat_map_iter(|object| {
+                let mut problems = Vec::new();
+                finish(object, release, &mut problems);
+                problems
+            })
+            .collect();
         if !problems.is_empty() {
             return Err(Error::Input(problems));
         }

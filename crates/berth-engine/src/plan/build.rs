@@ -69,12 +69,7 @@ pub(crate) async fn build(
     let is_removed = |entry: &&Entry| entry.images.is_none() && !(entry.is_hook && app.has_chart_of(entry));
     let removed = unwanted.into_iter().filter(is_removed).collect_vec();
 
-    let standing = Standing {
-        live: &live,
-        index: &index,
-        autoscaled: autoscaled.settle(release, app, &index),
-        fingerprints: Default::default(),
-    };
+    let standing = Standing::new(&live, &index, autoscaled.settle(release, app, &index));
     let problems = references::settle(engine, app, &sights, &standing, manner).await?;
     crate::discard(sights);
     let app = &*app;
@@ -108,10 +103,8 @@ pub(crate) async fn build(
             || !matches!(last_outcome, Some(Outcome::Applied | Outcome::Deployed)),
     };
     let mut comparison = Comparison { engine, app, standing: &standing, problems };
-    for (position, is_read) in are_read.into_iter().enumerate() {
-        comparison.add_step(position, &mut plan);
-        plan.steps[position].entry.read = is_read;
-    }
+    comparison.add_steps(&mut plan);
+    plan.steps.iter_mut().zip(are_read).for_each(|(step, is_read)| step.entry.read = is_read);
     let absent_namespaces = comparison.check_namespaces(&mut plan, home).await?;
     let mut problems = comparison.problems;
     let start = Timestamp::now();

@@ -1,6 +1,5 @@
 //! Compares the app with the cluster and the record. Most objects are settled here, from metadata alone.
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use berth_cluster::{Cluster, Metadata, OptionalExt, Resource};
@@ -8,11 +7,12 @@ use berth_manifest::{Diagnostic, Digest, ObjectId, kinds};
 use berth_state::Entry;
 use futures::future::try_join_all;
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use super::autoscale::Autoscaled;
 use super::{Action, Change, Index, Plan, Step, Terminating, stand_ins};
 use crate::app::{App, Desired};
-use crate::live::Live;
+use crate::live::{Live, LiveObject};
 use crate::ownership::{self, Owner};
 use crate::{Drift, Engine, Error};
 
@@ -20,35 +20,40 @@ use crate::{Drift, Engine, Error};
 pub(crate) struct Standing<'a> {
     pub(crate) live: &'a Live,
     pub(crate) index: &'a Index,
-    pub(super) autoscaled: Autoscaled,
-    /// By UID, since one that is referred to is asked for twice.
-    pub(super) fingerprints: RefCell<HashMap<&'a str, Option<Digest>>>,
+    autoscaled: Autoscaled,
+    /// The records of the objects that are as Berth has left them.
+    intact: HashMap<&'a ObjectId, &'a Entry>,
 }
 
-impl Standing<'_> {
+impl<'a> Standing<'a> {
+    pub(super) fn new(live: &'a Live, index: &'a Index, autoscaled: Autoscaled) -> Self {
+        let is_intact = |(id, recorded): &(&ObjectId, &Entry)| {
+            live.get(id).is_some_and(|LiveObject { metadata: live, .. }| {
+                recorded.uid.as_ref() == Some(&live.uid)
+                    && live.deletion_timestamp.is_none()
+                    && recorded.fields.is_some()
+                    && recorded.fields == ownership::fingerprint(live, autoscaled.includes(id, Some(live)))
+            })
+        };
+        Self { live, index, intact: index.par_iter().filter(is_intact).collect(), autoscaled }
+    }
+
     fn is_autoscaled(&self, id: &ObjectId) -> bool {
         self.autoscaled.includes(id, self.live.get(id).map(|live| &live.metadata))
     }
 
-    /// The record of an object that is as Berth has left it.
-    fn intact(&self, id: &ObjectId, is_autoscaled: bool) -> Option<&Entry> {
-        let (recorded, live) = (self.index.get(id)?, &self.live.get(id)?.metadata);
-        let is_same = recorded.uid.as_ref() == Some(&live.uid) && live.deletion_timestamp.is_none();
-        let fields = *self
-            .fingerprints
-            .borrow_mut()
-            .entry(&live.uid)
-            .or_insert_with(|| ownership::fingerprint(live, is_autoscaled));
-        (is_same && fields.is_some() && recorded.fields == fields).then_some(recorded)
+    fn intact(&self, id: &ObjectId) -> Option<&Entry> {
+        self.intact.get(id).copied()
+    }
+
+    fn digest(&self, desired: &Desired) -> Digest {
+        desired.digest(self.is_autoscaled(desired.id()))
     }
 
     /// Whether the object is sure not to be written.
     pub(crate) fn stays(&self, desired: &Desired) -> bool {
-        let is_autoscaled = self.is_autoscaled(desired.id());
         desired.values.unknown.is_empty()
-            && self
-                .intact(desired.id(), is_autoscaled)
-                .is_some_and(|recorded| recorded.sent == Some(desired.digest(is_autoscaled)))
+            && self.intact(desired.id()).is_some_and(|recorded| recorded.sent == Some(self.digest(desired)))
     }
 }
 
@@ -60,12 +65,17 @@ pub(super) struct Comparison<'a, 's> {
 }
 
 impl Comparison<'_, '_> {
+    pub(super) fn add_steps(&mut self, plan: &mut Plan) {
+        let standing = self.standing;
+        let digests: Vec<_> = self.app.objects.par_iter().map(|desired| standing.digest(desired)).collect();
+        digests.into_iter().enumerate().for_each(|(position, digest)| self.add_step(position, digest, plan));
+    }
+
     /// An object that may have changed gets `Update`, which its dry run confirms or revises.
-    pub(super) fn add_step(&mut self, position: usize, plan: &mut Plan) {
+    fn add_step(&mut self, position: usize, digest: Digest, plan: &mut Plan) {
         let desired = &self.app.objects[position];
         let (id, live) = (desired.id(), self.standing.live.get(desired.id()));
         let (recorded, is_autoscaled) = (self.standing.index.get(id), self.standing.is_autoscaled(id));
-        let digest = desired.digest(is_autoscaled);
         let mut entry = Entry::new(id.clone(), desired.object.version(), self.app.graph.rank(position));
         entry.uid = recorded.and_then(|recorded| recorded.uid.clone());
         let masked = recorded.iter().flat_map(|recorded| &recorded.masked).chain(&desired.values.masked);
@@ -111,7 +121,7 @@ impl Comparison<'_, '_> {
         }
         if desired.referrer.is_some() {
             let cleaned_up = recorded.filter(|_| live.is_none() && desired.cleans_itself_up());
-            step.intact = self.standing.intact(id, is_autoscaled).or(cleaned_up).cloned().map(Box::new);
+            step.intact = self.standing.intact(id).or(cleaned_up).cloned().map(Box::new);
         }
         if step.change.action == Action::Create {
             step.change.fields = stand_ins::values(desired);
@@ -122,7 +132,7 @@ impl Comparison<'_, '_> {
     fn compare_existing(&mut self, desired: &Desired, live: &Metadata, was_sent: bool, step: &mut Step) {
         let recorded = self.standing.index.get(desired.id());
         let is_same = step.entry.uid.as_ref() == Some(&live.uid);
-        let intact = self.standing.intact(desired.id(), step.is_autoscaled);
+        let intact = self.standing.intact(desired.id());
         let is_untouched = intact.is_some();
         step.live = Some((live.uid.clone(), live.generation));
         step.change.action = Action::Update;
