@@ -14,8 +14,8 @@ use crate::discovery::Discovery;
 use crate::transport::Protocol;
 use crate::{ConnectOptions, Error, Status, kubeconfig, transport};
 
-/// Enough to keep a distant server busy, and well within what its fair queuing lets one user have waiting.
-pub const MAX_IN_FLIGHT: usize = 128;
+/// An API server allows 100 streams by default. Beyond them, writes would wait past their fence, and renewals behind them.
+pub const MAX_IN_FLIGHT: usize = 96;
 
 /// A little more than the minute after which the server gives up on a request itself.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);

@@ -142,6 +142,10 @@ impl Project {
 
     /// Whether rendering it starts a program that may talk to the cluster.
     pub fn runs_programs(&self) -> bool {
-        self.has_charts() || self.modules.iter().any(|module| !module.render_hooks.is_empty())
+        self.has_charts() || self.has_render_hooks()
+    }
+
+    pub fn has_render_hooks(&self) -> bool {
+        self.modules.iter().any(|module| !module.render_hooks.is_empty())
     }
 }

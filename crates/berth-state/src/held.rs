@@ -8,8 +8,6 @@ use serde_json::Value;
 
 use crate::chunk::Chunk;
 
-/// For the index, and again for new bodies, as they are sent. More would take longer than the round trip.
-const MAX_GROUP_BYTES: usize = 256 << 10;
 const MAX_SECRET_BYTES: usize = 1 << 20;
 
 /// Each as a value of a Secret.
@@ -41,12 +39,12 @@ impl Held {
 
     /// Takes all of `group` if it fits beside a head of this size, and otherwise none.
     pub(crate) fn take(&mut self, group: &mut Self, head_bytes: usize) {
-        if group.bytes() <= MAX_GROUP_BYTES && head_bytes + self.bytes() + group.bytes() <= MAX_SECRET_BYTES {
+        if head_bytes + self.bytes() + group.bytes() <= MAX_SECRET_BYTES {
             self.0.append(&mut group.0);
         }
     }
 
-    fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.0.values().map(String::len).sum()
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use berth_cluster::{Partial, Write};
-use berth_manifest::Object;
+use berth_manifest::{Digest, Object};
 use futures::join;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -23,6 +23,9 @@ const MAX_EARLIER_REVISIONS: usize = 9;
 
 /// A longer index is not tried in the head.
 pub const MAX_HELD_ENTRIES: usize = 2500;
+
+/// As they are sent. Sending more a second time would take longer than the round trip that it saves.
+const MAX_HELD_BODY_BYTES: usize = 256 << 10;
 
 /// What a run sets out to do.
 pub struct Intent<'a> {
@@ -47,6 +50,8 @@ pub struct Writer {
     stored: Stored,
     /// The names of Secrets that the head may have no more use for.
     spare: Vec<String>,
+    /// Those of revisions that have left the history. Unlike a piece of the index, they cannot be needed again in this run.
+    retired: Vec<String>,
 }
 
 impl Writer {
@@ -97,8 +102,15 @@ impl Writer {
             index: digests(&index.chunks),
         };
         let stored = save(&store, previous, head, &bodies, &index).await?;
-        let spare = previous.iter().flat_map(|previous| previous.shelved());
-        Ok(Self { spare: spare.map(|digest| store.shelf.chunk_name(digest)).collect(), store, stored })
+        let mut writer = Self { store, stored, spare: Vec::new(), retired: Vec::new() };
+        if let Some(previous) = previous {
+            let (shelf, in_use) = (&writer.store.shelf, writer.stored.head.chunks().collect::<HashSet<_>>());
+            for digest in previous.shelved() {
+                let is_retired = !in_use.contains(&digest) && !previous.head.index.contains(&digest);
+                if is_retired { &mut writer.retired } else { &mut writer.spare }.push(shelf.chunk_name(digest));
+            }
+        }
+        Ok(writer)
     }
 
     pub fn revision(&self) -> u64 {
@@ -121,20 +133,25 @@ impl Writer {
     /// that cannot be listed to the next run.
     pub async fn shelve(&mut self) {
         let Stored { head, held, .. } = &self.stored;
-        let (index, bodies) = held.0.clone().into_iter().partition(|(digest, _)| head.index.contains(digest));
-        let (shelf, bodies) = (&self.store.shelf, Held(bodies));
-        let (moved, collected, names) = join!(shelf.save(&bodies), self.tidy(), shelf.names());
+        // A delete must not make Secrets that it may then miss.
+        let stays = |digest: &Digest| head.index.contains(digest) || head.latest.operation == Operation::Delete;
+        let (staying, moving) = held.0.clone().into_iter().partition(|(digest, _)| stays(digest));
+        let (shelf, moving) = (&self.store.shelf, Held(moving));
+        let (moved, collected, names) =
+            join!(shelf.save(&moving), shelf.collect(self.retired.clone(), []), shelf.names());
         if moved.is_ok() {
-            self.stored.held = Held(index);
+            self.stored.held = Held(staying);
         }
-        let known: HashSet<_> = self.spare.drain(..).collect();
-        self.spare.extend(names.unwrap_or_default().into_iter().filter(|name| !known.contains(name)));
-        self.spare.extend(known.into_iter().filter(|_| collected.is_err()));
+        self.spare.extend(names.unwrap_or_default());
+        if collected.is_ok() {
+            let gone: HashSet<_> = self.retired.drain(..).collect();
+            self.spare.retain(|name| !gone.contains(name));
+        }
     }
 
     /// Deletes the chunks that nothing refers to any more.
-    pub async fn tidy(&self) -> Result<(), Error> {
-        self.store.shelf.collect(self.spare.clone(), self.stored.head.chunks()).await
+    pub async fn tidy(self) -> Result<(), Error> {
+        self.store.shelf.collect([self.spare, self.retired].concat(), self.stored.head.chunks()).await
     }
 
     /// Records how far the run has come. A deleted release forgets its history, which holds its Secrets' values,
@@ -207,8 +224,11 @@ async fn save(
     if index.is_short {
         held.take(&mut loose, text.len());
     }
-    held.take(&mut bodies, text.len());
+    if bodies.bytes() <= MAX_HELD_BODY_BYTES {
+        held.take(&mut bodies, text.len());
+    }
     loose.0.append(&mut bodies.0);
+    loose.0.retain(|digest, _| !shelved.contains(digest));
     store.shelf.save(&loose).await?;
 
     let address = store.shelf.at(store.name());

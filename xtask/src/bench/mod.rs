@@ -28,7 +28,7 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// A tool whose turns would take more seconds than this takes fewer, spread over the rounds
-    #[arg(long, default_value_t = 45.0)]
+    #[arg(long, default_value_t = 30.0)]
     seconds: f64,
     /// The peers to leave out
     #[arg(long, value_delimiter = ',', value_parser = ["kubectl", "helm", "kapp"])]

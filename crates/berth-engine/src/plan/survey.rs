@@ -26,9 +26,9 @@ impl Survey {
             None => Vec::new(),
         };
         let scope = App::empty(project);
-        lists.foresee_from_record(
-            entries.iter().filter(|entry| scope.covers(entry) && !entry.is_hook && entry.images.is_none()),
-        );
+        let listed = entries.iter().filter(|entry| scope.covers(entry) && !entry.is_hook && entry.images.is_none());
+        // A hook may change any of them while the app is rendered.
+        lists.foresee_from_record(listed.filter(|_| !project.has_render_hooks()));
         Ok(Self {
             stored: stored.cloned(),
             index: entries.into_iter().map(|entry| (entry.id.clone(), entry)).collect(),

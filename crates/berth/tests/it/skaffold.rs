@@ -279,3 +279,12 @@ fn a_later_chart_may_give_rights_to_an_earlier_module_and_goes_after_its_resourc
     scene.berth("deploy --yes --no-wait").ok();
     scene.berth("delete --yes").ok().says_in_order(&["deleted   Widget", "deleted   Deployment $NS/operator"]);
 }
+
+#[test]
+fn what_a_render_hook_does_to_the_cluster_is_seen_by_the_plan() {
+    let scene = Scene::new();
+    scene.app(&[&config_map("a", ""), &config_map("b", "")]).deploy("").ok();
+    let hooks = "{before: [{host: {command: [kubectl, delete, configmap, a]}}]}";
+    scene.write("skaffold.yaml", &format!("{V4}manifests: {{rawYaml: [app.yaml], hooks: {hooks}}}"));
+    scene.berth("deploy --yes").ok().says("1 created");
+}

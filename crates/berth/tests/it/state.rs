@@ -29,6 +29,13 @@ fn start_stuck(scene: &Scene<'_>, flags: &str) -> Running {
     scene.start(&format!("deploy stuck.yaml --yes {flags}")).until("not bound").until("created   ConfigMap")
 }
 
+fn refusing_chunks(scene: &Scene<'_>) -> FaultProxy {
+    FaultProxy::start(scene, |request| {
+        let is_chunk = request.is_write() && String::from_utf8_lossy(&request.body).contains("berth.dev/chunk");
+        if is_chunk { Fault::Status(403, "no more Secrets") } else { Fault::None }
+    })
+}
+
 #[test]
 fn a_release_of_20_megabytes_deploys_and_rolls_back() {
     let scene = Scene::new();
@@ -73,10 +80,7 @@ fn an_index_leaves_the_head_while_it_is_long() {
 #[test]
 fn bodies_that_cannot_leave_the_head_stay_in_it_until_they_can() {
     let scene = Scene::new();
-    let proxy = FaultProxy::start(&scene, |request| {
-        let is_chunk = request.is_write() && String::from_utf8_lossy(&request.body).contains("berth.dev/chunk");
-        if is_chunk { Fault::Status(403, "no more Secrets") } else { Fault::None }
-    });
+    let proxy = refusing_chunks(&scene);
     for value in ["first", "second"] {
         scene.app(&[&config_map("a", &format!("a: {value}"))]);
         proxy.berth(&scene, "deploy app.yaml --yes").finish().ok();
@@ -85,6 +89,16 @@ fn bodies_that_cannot_leave_the_head_stay_in_it_until_they_can() {
     scene.berth("rollback 1 --yes").ok();
     assert_eq!(scene.get("configmap/a")["data"]["a"], "first");
     assert_eq!((scene.names(CHUNKS).len(), scene.get("secret/berth.$NS.app")["data"].entries().count()), (2, 2));
+}
+
+#[test]
+fn a_delete_makes_no_secret_of_the_bodies_that_the_head_holds() {
+    let scene = Scene::new();
+    scene.app(&[&secret("login", "password: hidden")]);
+    refusing_chunks(&scene).berth(&scene, "deploy app.yaml --yes").finish().ok();
+    let writes = scene.writes(|| drop(scene.berth("delete --yes").ok()));
+    assert!(!writes.iter().any(|write| write.starts_with("create secrets")), "{writes:?}");
+    assert!(scene.names("secrets").is_empty());
 }
 
 #[test]
@@ -243,6 +257,7 @@ fn a_record_of_format_1_opens() {
     // Revision 2 rotated the password, which a rollback does not undo.
     assert_eq!(get("secret/login")["data"]["password"], BASE64_STANDARD.encode("BukwR9A8QZHsacvqnojxv5h1"));
     berth("delete --yes");
+    assert!(get("secrets")["items"].items().is_empty());
 }
 
 /// This fixture is never regenerated either.
