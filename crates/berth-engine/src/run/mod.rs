@@ -193,7 +193,14 @@ impl<'a> Run<'a> {
                 writer.shelve().await;
             }
         };
-        let ((), result) = tokio::join!(shelve, self.bounded(self.work()));
+        // A quota can miss a Secret that is created at the same moment.
+        let is_own_quota = |id: &ObjectId| id.is(kinds::QUOTA) && id.namespace == self.engine.store.namespace();
+        let result = if plan.steps.iter().any(|step| step.writes() && is_own_quota(&step.change.object)) {
+            shelve.await;
+            self.bounded(self.work()).await
+        } else {
+            tokio::join!(shelve, self.bounded(self.work())).1
+        };
         self.set_phase(if result.is_ok() { "Success" } else { "Failed" }).await;
         let outcome = match &result {
             Ok(()) => success,
