@@ -304,7 +304,8 @@ impl Engine {
             references::check_not_in_app(&app, read).map(|()| app)
         };
         self.cluster.discover_ahead();
-        let survey = async |stored: Option<&Stored>| Survey::of(self, project, lists, stored).await;
+        let deploys = !matches!(goal, Goal::Delete);
+        let survey = async |stored: Option<&Stored>| Survey::of(self, project, lists, stored, deploys).await;
         let read_and_survey = async { survey(self.store.head().await?.as_ref()).await };
         let (operation, (survey, mut app)) = match goal {
             Goal::Delete => (Operation::Delete, (read_and_survey.await?, App::empty(project))),

@@ -79,16 +79,21 @@ impl Lists {
             let listing = spawn(self.request::<Value>(&autoscalers, namespace, Selector::default()));
             self.put(&autoscalers, namespace, false, listing);
         }
-        for batch in batches(foreseen).filter(|_| !self.has_record.get()) {
+        if self.has_record.get() {
+            return;
+        }
+        for batch in batches(foreseen) {
             self.put(&batch.resource, batch.namespace, true, spawn(self.request_batch::<Partial>(&batch)));
         }
     }
 
     /// What was asked for before the head may be older than it, so it only counts if it has the very objects on record.
-    pub(crate) fn foresee_from_record<'a>(&self, entries: impl Iterator<Item = &'a Entry>) {
+    ///
+    /// A run that deploys nothing has no references to read objects for.
+    pub(crate) fn foresee_from_record<'a>(&self, entries: impl Iterator<Item = &'a Entry>, deploys: bool) {
         self.has_record.set(true);
         let mut early: HashMap<_, _> = self.ahead.borrow_mut().extract_if(|key, _| key.is_own).collect();
-        let (read, rest): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.read);
+        let (read, rest): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.read && deploys);
         let foresee = |Entry { id, version, uid, .. }: &'a Entry| Foreseen {
             kind: (id.group_kind(), version),
             namespace: &id.namespace,
@@ -103,10 +108,11 @@ impl Lists {
         for batch in batches(rest.into_iter().map(foresee).collect()) {
             let early = early.remove(&Key::of::<Partial>(&batch.resource, batch.namespace, true));
             let early = early.and_then(|listing| listing.downcast::<Listing<Partial>>().ok());
-            let recorded: HashSet<_> = batch.objects.iter().filter_map(|object| object.uid.cloned()).collect();
+            let recorded = || batch.objects.iter().filter_map(|object| object.uid.cloned()).collect::<HashSet<_>>();
+            let early = early.map(|listing| (listing, recorded()));
             let again = self.request_batch::<Partial>(&batch);
             let listing = spawn(async move {
-                if let Some(early) = early
+                if let Some((early, recorded)) = early
                     && let Ok(Some(found)) = early.await
                     && found.len() == recorded.len()
                     && found.iter().all(|object| recorded.contains(&object.metadata.uid))
@@ -177,12 +183,17 @@ impl Lists {
     }
 }
 
+/// Whether a kind in these namespaces is listed across the cluster.
+pub(crate) fn is_spread<'a>(namespaces: impl Iterator<Item = &'a str>) -> bool {
+    namespaces.unique().nth(FEW).is_some()
+}
+
 /// One for each kind and namespace, or for a kind that is in many.
 fn batches(objects: Vec<Foreseen<'_>>) -> impl Iterator<Item = Batch<'_>> {
     objects.into_iter().into_group_map_by(|object| object.kind).into_iter().flat_map(|((kind, version), objects)| {
         // It is a guess, so that the list need not wait for discovery.
         let resource = Resource { version: version.into(), ..Resource::built_in(kind) };
-        let is_spread = objects.iter().map(|object| object.namespace).unique().nth(FEW).is_some();
+        let is_spread = is_spread(objects.iter().map(|object| object.namespace));
         let homes = objects.into_iter().into_group_map_by(|object| if is_spread { "" } else { object.namespace });
         homes.into_iter().map(move |(namespace, objects)| Batch { resource: resource.clone(), namespace, objects })
     })

@@ -7,7 +7,7 @@ use berth_manifest::{GroupKind, ObjectId};
 use futures::future::try_join_all;
 use itertools::Itertools;
 
-use crate::lists::Lists;
+use crate::lists::{Lists, is_spread};
 
 /// Up to this many objects are asked for by name, and this many namespaces listed one by one.
 pub(crate) const FEW: usize = 3;
@@ -69,7 +69,9 @@ async fn observe_kind(
     }
     let search = Search { cluster, resource: &resource };
     let mut found = match own {
-        Some(own) if by_namespace.len() > FEW => own.of_release::<Partial>(&resource, "", by_namespace.len()).await?,
+        Some(own) if is_spread(by_namespace.keys().copied()) => {
+            own.of_release::<Partial>(&resource, "", by_namespace.len()).await?
+        }
         _ => Vec::new(),
     };
     for Partial { metadata } in &found {

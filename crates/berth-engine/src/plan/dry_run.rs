@@ -17,6 +17,8 @@ use crate::run::MAX_WRITES_UNDER_WAY;
 use crate::wait::readiness::{self, Readiness};
 use crate::{Drift, Editor, Engine, Error, ownership, refusal};
 
+const MAX_REREADS: usize = 3;
+
 /// What an object's dry run has shown, for the rest of preflight.
 #[derive(Default)]
 pub(crate) struct Probe {
@@ -152,10 +154,7 @@ impl Verifier<'_> {
     }
 
     async fn check_update(&self, desired: &Desired, step: &mut Step) -> Result<(), Error> {
-        let (live, first_reply) = tokio::join!(
-            self.engine.cluster.get::<Value>(desired.address()),
-            self.dry_run::<Value>(desired, desired.body()),
-        );
+        let (live, first_reply) = self.read_and_try(desired).await;
         let Some(live) = live? else {
             (step.change.action, step.change.drift, step.live) = (Action::Create, Some(Drift::Deleted), None);
             (step.probe.stored, step.probe.reply) = (Some(first_reply?), Reply::Accepted);
@@ -194,6 +193,21 @@ impl Verifier<'_> {
         // A Job that is awaited counts as sent once it has succeeded.
         step.entry.sent.take_if(|_| desired.id().is(kinds::JOB) && self.app.waits_for(self.engine, desired));
         Ok(())
+    }
+
+    /// Both of one version, unless the object keeps changing: what others write in between would show in the diff.
+    async fn read_and_try(
+        &self,
+        desired: &Desired,
+    ) -> (Result<Option<Value>, berth_cluster::Error>, Result<Value, berth_cluster::Error>) {
+        let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+        let mut rereads = MAX_REREADS;
+        loop {
+            match tokio::join!(self.engine.cluster.get(desired.address()), self.dry_run(desired, desired.body())) {
+                (Ok(Some(live)), Ok(reply)) if version(&live) != version(&reply) && rereads > 0 => rereads -= 1,
+                both => return both,
+            }
+        }
     }
 
     /// A change of strategy takes a write of its own, so the rest is tried under the old strategy.

@@ -14,12 +14,13 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// Objects are read after the head, so that a deploy in between shows as a changed head.
+    /// Starts the lists, which count only if they are as new as the head: a deploy after them shows as a changed head.
     pub(crate) async fn of(
         engine: &Engine,
         project: &Project,
         lists: &Lists,
         stored: Option<&Stored>,
+        deploys: bool,
     ) -> Result<Self, Error> {
         let entries = match stored {
             Some(stored) => engine.store.index(stored).await?,
@@ -28,7 +29,7 @@ impl Survey {
         let scope = App::empty(project);
         let listed = entries.iter().filter(|entry| scope.covers(entry) && !entry.is_hook && entry.images.is_none());
         // A hook may change any of them while the app is rendered.
-        lists.foresee_from_record(listed.filter(|_| !project.has_render_hooks()));
+        lists.foresee_from_record(listed.filter(|_| !project.has_render_hooks()), deploys);
         Ok(Self {
             stored: stored.cloned(),
             index: entries.into_iter().map(|entry| (entry.id.clone(), entry)).collect(),

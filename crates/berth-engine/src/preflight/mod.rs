@@ -5,9 +5,10 @@ mod lookup;
 mod rights;
 
 use std::collections::HashSet;
+use std::iter;
 
 use berth_manifest::{Diagnostic, FieldPath, ObjectId, kinds};
-use berth_policy::{Answers, Change, Deploy, Query, Severity, Subject, Tried, Verdict};
+use berth_policy::{Answers, Change, Deploy, Lookup, Query, Severity, Subject, Tried, Verdict};
 use berth_project::Project;
 use berth_refs::STAND_IN;
 use berth_state::{Entry, MAX_HELD_ENTRIES, Operation};
@@ -45,15 +46,32 @@ impl Asked {
     /// A delete has no dry runs, and its record tells all that there is to ask.
     pub(crate) async fn about_deleting(engine: &Engine, entries: Option<Vec<&Entry>>) -> Result<Self, Error> {
         let Some(entries) = entries.filter(|_| engine.options.preflight) else { return Ok(Self::default()) };
-        let (mut answers, lookup) = (Answers::default(), ClusterLookup(engine.cluster.clone()));
-        let record = ObjectId::new(kinds::SECRET, engine.store.namespace(), "");
-        let (problems, deletable, ()) = try_join!(
-            rights::to_record(engine),
+        let (mut asked, lookup) = (Self::default(), ClusterLookup(engine.cluster.clone()));
+        let (deletable, ()) = try_join!(
             rights::to_delete(&engine.cluster, entries),
-            answers.fetch(&lookup, berth_policy::first_questions([(&record, Change::Create)].into_iter())),
+            asked.about_recording(engine, &lookup, questions(engine, iter::empty())),
         )?;
-        Ok(Self { answers, record_problems: Some(problems), deletable })
+        Ok(Self { deletable, ..asked })
     }
+
+    /// Asks the `questions` too.
+    async fn about_recording(
+        &mut self,
+        engine: &Engine,
+        lookup: &impl Lookup<Error = berth_cluster::Error>,
+        questions: Vec<Query>,
+    ) -> Result<(), berth_cluster::Error> {
+        let (problems, ()) = try_join!(rights::to_record(engine), self.answers.fetch(lookup, questions))?;
+        self.record_problems = Some(problems);
+        Ok(())
+    }
+}
+
+/// What preflight is sure to ask of a run with these steps, which also writes the record.
+fn questions<'a>(engine: &Engine, steps: impl Iterator<Item = &'a Step>) -> Vec<Query> {
+    let record = ObjectId::new(kinds::SECRET, engine.store.namespace(), "");
+    let changes = steps.map(|step| (&step.change.object, change_of(step)));
+    berth_policy::first_questions(iter::once((&record, Change::Create)).chain(changes.collect::<Vec<_>>()))
 }
 
 fn change_of(step: &Step) -> Change {
@@ -99,17 +117,12 @@ impl<'a> Preflight<'a> {
             changed.clone().filter(|step| !self.absent_namespaces.contains(&step.change.object.namespace));
         let is_due =
             self.engine.options.preflight && plan.operation != Operation::Delete && (may_prune || changed.count() > 0);
-        let record = ObjectId::new(kinds::SECRET, self.engine.store.namespace(), "");
-        let changes = in_existing.map(|step| (&step.change.object, change_of(step)));
-        is_due.then(|| berth_policy::first_questions(changes.chain([(&record, Change::Create)])))
+        is_due.then(|| questions(self.engine, in_existing))
     }
 
     pub(crate) async fn ask_early(&mut self, questions: Option<Vec<Query>>) -> Result<(), Error> {
         let Some(questions) = questions else { return Ok(()) };
-        let (problems, ()) =
-            try_join!(rights::to_record(self.engine), self.asked.answers.fetch(&self.lookup, questions))?;
-        self.asked.record_problems = Some(problems);
-        Ok(())
+        Ok(self.asked.about_recording(self.engine, &self.lookup, questions).await?)
     }
 
     /// Gives the reasons to refuse, emits the warnings, and notes in the plan what is unverified.

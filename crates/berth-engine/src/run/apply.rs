@@ -112,8 +112,8 @@ impl Run<'_> {
         if step.undoes_edits
             && let Some(live) = self.cluster.metadata(desired.address()).await?
         {
-            let metadata = json!({"resourceVersion": live.resource_version, "managedFields": crate::drift::absorbing_edits(&live)});
-            self.cluster.merge::<Partial>(desired.address(), &json!({"metadata": metadata})).await?;
+            let absorb = |live: &Metadata| Some(json!({"managedFields": crate::drift::absorbing_edits(live)}));
+            self.amend_metadata(desired, live, absorb).await?;
         }
         let mut body = request::body(desired, &live, step.is_autoscaled).into_owned();
         body["metadata"]["uid"] = uid.into();
@@ -145,23 +145,36 @@ impl Run<'_> {
     pub(super) async fn shed_former_owners(
         &self,
         desired: &Desired,
-        mut live: Metadata,
+        live: Metadata,
         is_taken_over: bool,
     ) -> Result<Metadata, Error> {
-        while has_former_owners(&live, is_taken_over) {
-            let remaining: Vec<_> =
-                live.managed_fields.iter().filter(|owner| !is_former(owner, is_taken_over)).collect();
-            let patch = json!({"metadata": {
-                "resourceVersion": live.resource_version,
-                "managedFields": remaining,
-                "annotations": {LAST_APPLIED: null, HELM_RELEASE: null, HELM_NAMESPACE: null},
-            }});
-            match self.cluster.merge::<Partial>(desired.address(), &patch).await {
-                Ok(reply) => return Ok(reply.metadata),
+        let shed = |live: &Metadata| {
+            let remaining = live.managed_fields.iter().filter(|owner| !is_former(owner, is_taken_over));
+            has_former_owners(live, is_taken_over).then(|| {
+                json!({
+                    "managedFields": remaining.collect::<Vec<_>>(),
+                    "annotations": {LAST_APPLIED: null, HELM_RELEASE: null, HELM_NAMESPACE: null},
+                })
+            })
+        };
+        self.amend_metadata(desired, live, shed).await
+    }
+
+    /// Merges in what `amend` makes of the latest metadata, which a controller may write to at any moment.
+    async fn amend_metadata(
+        &self,
+        desired: &Desired,
+        mut live: Metadata,
+        amend: impl Fn(&Metadata) -> Option<Value>,
+    ) -> Result<Metadata, Error> {
+        while let Some(mut metadata) = amend(&live) {
+            metadata["resourceVersion"] = live.resource_version.as_str().into();
+            match self.cluster.merge::<Partial>(desired.address(), &json!({"metadata": metadata})).await {
                 Err(error) if error.is_conflict() => {
-                    live = self.cluster.metadata(desired.address()).await?.unwrap_or_default()
+                    let now = self.cluster.metadata(desired.address()).await?.filter(|now| now.uid == live.uid);
+                    live = now.ok_or_else(|| failure(desired, "was deleted by someone else"))?;
                 }
-                Err(error) => return Err(error.into()),
+                reply => return Ok(reply?.metadata),
             }
         }
         Ok(live)

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::support::manifests::*;
-use crate::support::proxy::{Fault, FaultProxy};
+use crate::support::proxy::{Fault, FaultProxy, Request};
 use crate::support::{Outcome, Scene, seed};
 
 #[test]
@@ -160,4 +160,44 @@ fn a_webhook_that_stays_down_is_named_at_the_timeout() {
     let outcome = proxy.berth(scene.app(&[&config_map("a", "")]), "deploy app.yaml --yes --timeout 1s").finish();
     outcome.exits(1).says("a.example.com");
     scene.deploy("").ok().says("1 created");
+}
+
+/// Annotates the Service `web` just before the first request that `is_hit` picks goes on to the server.
+fn writing_before(scene: &Scene<'_>, is_hit: impl Fn(&Request) -> bool + Send + Sync + 'static) -> FaultProxy {
+    let annotate = Mutex::new(Some(scene.command("kubectl", "annotate -n $NS service/web theirs=1")));
+    FaultProxy::start(scene, move |request| {
+        if is_hit(request)
+            && let Some(mut annotate) = annotate.lock().unwrap().take()
+        {
+            Outcome::of(&mut annotate).ok();
+        }
+        Fault::None
+    })
+}
+
+#[test]
+fn an_edit_is_undone_though_the_object_is_written_meanwhile() {
+    let scene = Scene::new();
+    scene.app(&[&service("web", "").replace("{port: 80}", "{name: http, port: 80}")]).deploy("").ok();
+    scene
+        .kubectl(r#"patch service/web --type json -p [{"op":"replace","path":"/spec/ports/0/port","value":8080}]"#)
+        .ok();
+    let proxy = writing_before(&scene, |request| String::from_utf8_lossy(&request.body).contains("managedFields"));
+    proxy.berth(&scene, "deploy app.yaml --yes").finish().ok();
+    let live = scene.get("service/web");
+    assert_eq!(
+        (&live["spec"]["ports"][0]["port"], &live["metadata"]["annotations"]["theirs"]),
+        (&80.into(), &"1".into())
+    );
+}
+
+#[test]
+fn what_others_write_during_a_plan_is_not_in_its_diff() {
+    let scene = Scene::new();
+    scene.app(&[&service("web", "")]).deploy("").ok();
+    scene.app(&[&annotated(&service("web", ""), "ours: new")]);
+    let proxy =
+        writing_before(&scene, |request| request.line.contains("/services/web?") && request.line.contains("dryRun"));
+    proxy.berth(&scene, "plan app.yaml").finish().ok().says("annotations.ours").omits("theirs");
+    assert_eq!(scene.get("service/web")["metadata"]["annotations"]["theirs"], "1");
 }

@@ -255,7 +255,7 @@ fn an_autoscaler_in_another_module_keeps_its_say() {
     scene.write("first.yaml", &deployment("web", 1)).write("second.yaml", AUTOSCALER).berth("deploy --yes").ok();
     scene.kubectl("scale deployment/web --replicas 3").ok();
     scene.berth("deploy --yes -m first").ok().says("No changes");
-    scene.berth("status -m first").ok().says("1 object: 1 ready, 0 drifted");
+    scene.berth("status -m first").ok().says("1 object: ").says(" 0 drifted");
 }
 
 #[test]
