@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use berth_manifest::Source;
-use berth_project::Input;
-use berth_project::dev::{Artifact, matches};
+use berth_project::dev::Artifact;
+use berth_project::{Glob, Input};
 
 use crate::watcher::{Stamps, scan};
 
 pub(crate) struct Context {
     pub(crate) artifact: Artifact,
     /// Globs, each with whether it takes files in. The last that matches decides.
-    rules: Vec<(String, bool)>,
+    rules: Vec<(Glob, bool)>,
     /// What the build reads beyond the context.
     outside: Vec<PathBuf>,
     /// The project's own files, for which a deploy is enough.
@@ -23,16 +23,16 @@ impl Context {
         let (mut rules, mut outside) = (Vec::new(), Vec::new());
         if let Some(custom) = &artifact.custom {
             let (paths, ignore) = (&custom.dependencies.paths, &custom.dependencies.ignore);
-            if !paths.is_empty() && !paths.iter().any(|path| matches!(path.as_str(), "." | "./")) {
+            if !paths.is_empty() && !paths.iter().any(|path| matches!(path.text(), "." | "")) {
                 rules
-                    .extend([("*".to_owned(), false)].into_iter().chain(paths.iter().map(|glob| (glob.clone(), true))));
+                    .extend([(Glob::new("*"), false)].into_iter().chain(paths.iter().map(|glob| (glob.clone(), true))));
             }
-            let folder = |glob: &String| Input::new(&artifact.context.join(fixed_start(glob))).path;
-            outside.extend(paths.iter().filter(|glob| glob.starts_with("../")).map(folder));
+            let folder = |glob: &Glob| Input::new(&artifact.context.join(glob.fixed_start())).path;
+            outside.extend(paths.iter().filter(|glob| glob.text().starts_with("../")).map(folder));
             rules.extend(ignore.iter().map(|glob| (glob.clone(), false)));
         } else if let Ok(source) = Source::open(&artifact.context.join(".dockerignore")) {
             let lines = source.text().lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-            rules.extend(lines.map(|line| (line.trim_start_matches(['!', '/']).to_owned(), line.starts_with('!'))));
+            rules.extend(lines.map(|line| (Glob::new(line.trim_start_matches(['!', '/'])), line.starts_with('!'))));
         }
         Self { artifact, rules, outside, inputs: inputs.to_vec() }
     }
@@ -47,8 +47,8 @@ impl Context {
     }
 
     fn is_ignored(&self, relative: &Path) -> bool {
-        let is_hit = |glob: &str| {
-            relative.ancestors().filter_map(Path::to_str).any(|path| !path.is_empty() && matches(glob, path))
+        let is_hit = |glob: &Glob| {
+            relative.ancestors().filter_map(Path::to_str).any(|path| !path.is_empty() && glob.matches(path))
         };
         self.rules.iter().rfind(|(glob, _)| is_hit(glob)).is_some_and(|(_, takes_in)| !takes_in)
     }
@@ -66,8 +66,8 @@ impl Context {
             return self.is_synced(path)
                 || is_read && !self.inputs.iter().any(|input| input.owns(path, &self.artifact.context));
         }
-        let may_reach = |glob: &String| {
-            let fixed = fixed_start(glob.trim_start_matches("./"));
+        let may_reach = |glob: &Glob| {
+            let fixed = glob.fixed_start();
             let folder = format!("{}/", relative.display());
             fixed.starts_with(&folder) || folder.starts_with(fixed) || relative.as_os_str().is_empty()
         };
@@ -83,9 +83,4 @@ impl Context {
     pub(crate) fn files(&self) -> Stamps {
         scan(self.roots(), |path, is_folder| self.covers(path, is_folder)).0
     }
-}
-
-/// What comes before a glob's first wildcard.
-fn fixed_start(glob: &str) -> &str {
-    glob.split(['*', '?', '[']).next().unwrap_or_default()
 }

@@ -18,6 +18,8 @@ use serde_json::Value;
 
 use crate::live::FEW;
 
+const MAX_AUTOSCALER_LISTS: usize = 32;
+
 /// A request under way, which gives `None` if it is forbidden. Dropping it cancels it.
 type Listing<T> = RemoteHandle<Result<Option<Vec<T>>, Error>>;
 
@@ -75,7 +77,7 @@ impl Lists {
         });
         let (foreseen, autoscalers) = (foreseen.collect_vec(), Resource::built_in(kinds::AUTOSCALER));
         let scalable = foreseen.iter().filter(|object| crate::plan::SCALABLE.contains(&object.kind.0));
-        for namespace in scalable.map(|object| object.namespace).unique() {
+        for namespace in autoscaler_scopes(scalable.map(|object| object.namespace).unique().collect()) {
             let listing = spawn(self.request::<Value>(&autoscalers, namespace, Selector::default()));
             self.put(&autoscalers, namespace, false, listing);
         }
@@ -181,6 +183,11 @@ impl Lists {
         let (cluster, resource, namespace) = (self.cluster.clone(), resource.clone(), namespace.to_owned());
         async move { cluster.list(&resource, &namespace, &selector).await.if_allowed() }
     }
+}
+
+/// Where to list autoscalers. Those of the whole cluster may be many, so it takes more namespaces than for other kinds.
+pub(crate) fn autoscaler_scopes(namespaces: Vec<&str>) -> Vec<&str> {
+    if namespaces.len() > MAX_AUTOSCALER_LISTS { vec![""] } else { namespaces }
 }
 
 /// Whether a kind in these namespaces is listed across the cluster.

@@ -5,14 +5,11 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use berth_manifest::{Diagnostic, FieldPath, Image, Origin, Place};
-use glob::{MatchOptions, Pattern};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{HostHook, Problems, gather};
-
-const GLOB: MatchOptions =
-    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: false };
+use crate::globs::plain;
+use crate::{Glob, HostHook, Problems, gather};
 
 #[derive(Default, Clone)]
 pub struct Dev {
@@ -84,9 +81,9 @@ pub struct Custom {
 #[serde(default, deny_unknown_fields)]
 pub struct Dependencies {
     /// Globs of the files and folders that the build reads. By default, all of the context.
-    pub paths: Vec<String>,
+    pub paths: Vec<Glob>,
     /// Globs of those to leave out.
-    pub ignore: Vec<String>,
+    pub ignore: Vec<Glob>,
     /// Skaffold's other ways to list them, for which all of the context stands in.
     #[serde(rename = "dockerfile")]
     #[schemars(skip)]
@@ -116,7 +113,7 @@ pub struct Sync {
 #[serde(deny_unknown_fields)]
 pub struct SyncRule {
     /// A glob within the context, where `**` is any number of folders.
-    pub src: String,
+    pub src: Glob,
     /// The folder in the container. A relative one is below its working folder.
     pub dest: PathBuf,
     /// What to take off the start of each file's path.
@@ -217,13 +214,11 @@ impl Artifact {
     fn anchor(&mut self, folder: &Path, place: Place) -> Result<(), Problems> {
         self.context = resolved(&folder.join(&self.context));
         self.place = Some(place.clone());
-        let mut faults = Vec::new();
         let dependencies =
             self.custom.iter().flat_map(|custom| custom.dependencies.paths.iter().chain(&custom.dependencies.ignore));
-        for glob in self.sync.manual.iter().map(|rule| &rule.src).chain(dependencies) {
-            faults.extend(pattern(glob).err().map(|error| format!("`{glob}` is not a valid glob: {}", error.msg)));
-        }
-        for rule in self.sync.manual.iter().filter(|rule| !plain(&rule.src).starts_with(plain(&rule.strip))) {
+        let globs = self.sync.manual.iter().map(|rule| &rule.src).chain(dependencies);
+        let mut faults: Vec<_> = globs.filter_map(Glob::fault).collect();
+        for rule in self.sync.manual.iter().filter(|rule| !rule.src.text().starts_with(plain(&rule.strip))) {
             faults.push(format!("`{}` does not start with its `strip`, `{}`", rule.src, rule.strip));
         }
         for hook in self.sync.hooks.before.iter_mut().chain(&mut self.sync.hooks.after) {
@@ -251,26 +246,11 @@ impl Artifact {
     /// Where a file goes in a container, by each rule that matches it.
     pub fn destinations(&self, file: &Path) -> Vec<PathBuf> {
         let Some(relative) = file.strip_prefix(&self.context).ok().and_then(Path::to_str) else { return Vec::new() };
-        let matching = self.sync.manual.iter().filter(|rule| matches(&rule.src, relative));
+        let matching = self.sync.manual.iter().filter(|rule| rule.src.matches(relative));
         matching
             .filter_map(|rule| Some(rule.dest.join(relative.strip_prefix(plain(&rule.strip))?.trim_start_matches('/'))))
             .collect()
     }
-}
-
-fn plain(glob: &str) -> &str {
-    glob.trim_start_matches("./")
-}
-
-/// Within a name, `**` is the same as `*`.
-fn pattern(glob: &str) -> Result<Pattern, glob::PatternError> {
-    let part = |part: &str| if part == "**" { part.to_owned() } else { part.replace("**", "*") };
-    Pattern::new(&plain(glob).trim_end_matches('/').split('/').map(part).collect::<Vec<_>>().join("/"))
-}
-
-/// Whether a glob matches a whole relative path.
-pub fn matches(glob: &str, path: &str) -> bool {
-    pattern(glob).is_ok_and(|glob| glob.matches_with(path, GLOB))
 }
 
 /// The one spelling of a path, which need not exist yet.

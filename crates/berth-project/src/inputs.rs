@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use berth_manifest::Diagnostic;
 use itertools::Itertools;
 
-use crate::dev::{Artifact, Dev, matches, resolved};
+use crate::dev::{Artifact, Dev, resolved};
 use crate::sources::is_manifest;
-use crate::{Problems, Project, Surroundings, gather};
+use crate::{Glob, Problems, Project, Surroundings, gather};
 
 /// A file, or a folder with what is not hidden in it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Input {
     pub path: PathBuf,
     /// Present if only manifests are read: the glob below `path` that they match, or else nothing.
-    pub(crate) manifests: Option<String>,
+    pub(crate) manifests: Option<Glob>,
 }
 
 impl Input {
@@ -26,18 +26,15 @@ impl Input {
     pub fn covers(&self, path: &Path, is_folder: bool) -> bool {
         let Ok(within) = path.strip_prefix(&self.path) else { return false };
         let is_hidden = within.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_read = |glob: &String| match is_folder {
+        let is_read = |glob: &Glob| match is_folder {
+            true if glob.text().is_empty() => true,
             true => {
-                glob.is_empty()
-                    || glob
-                        .split('/')
-                        .zip(within)
-                        .take_while(|(part, _)| *part != "**")
-                        .all(|(part, name)| matches(part, &name.to_string_lossy()))
+                let mut parts = glob.text().split('/').zip(within).take_while(|(part, _)| *part != "**");
+                parts.all(|(part, name)| Glob::new(part).matches(&name.to_string_lossy()))
             }
             false => {
                 is_manifest(path)
-                    && (glob.is_empty() || within.ancestors().any(|own| matches(glob, &own.to_string_lossy())))
+                    && (glob.text().is_empty() || within.ancestors().any(|own| glob.matches(&own.to_string_lossy())))
             }
         };
         within.as_os_str().is_empty() || !is_hidden && self.manifests.as_ref().is_none_or(is_read)

@@ -5,6 +5,7 @@
 
 mod berth_yaml;
 pub mod dev;
+mod globs;
 mod hooks;
 mod images;
 mod init;
@@ -23,6 +24,7 @@ mod values;
 
 use berth_manifest::network::{self, root_cause};
 pub use berth_yaml::json_schema;
+pub use globs::Glob;
 pub use hooks::{ContainerHook, Hook, Hooks, HostHook};
 pub use images::{DigestSource, ImageFlags, Images, image_config, image_fields};
 pub use init::draft;

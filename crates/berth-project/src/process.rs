@@ -8,6 +8,10 @@ use std::sync::Arc;
 
 use berth_manifest::{Diagnostic, Source};
 use tokio::process::Command;
+use tokio::sync::Semaphore;
+
+/// A project may have hundreds of charts, and each Helm takes some 60 MB and five open files.
+static TURNS: Semaphore = Semaphore::const_new(16);
 
 pub(crate) struct Output {
     pub(crate) status: ExitStatus,
@@ -37,6 +41,7 @@ pub(crate) fn find(program: &str, purpose: &str, home_page: &str) -> Result<Path
 ///
 /// The streams are nameless files. With pipes, a program's background children would keep this waiting.
 pub(crate) async fn run(command: &mut Command, input: &str, name: &str) -> Result<Output, Diagnostic> {
+    let _turn = TURNS.acquire().await;
     let run = async {
         let [mut stdin, mut stdout, mut stderr] = [tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?];
         stdin.write_all(input.as_bytes())?;

@@ -17,11 +17,15 @@ use crate::output::Printer;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Each module's files would get a thread, and each thread a heap of its own.
+const MAX_BLOCKING_THREADS: usize = 16;
+
 fn main() -> ExitCode {
     let matches = args::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let printer = Printer::new(cli.json, cli.verbose);
-    let result = match tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build() {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let result = match runtime.worker_threads(1).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build() {
         Ok(runtime) => {
             let result = runtime.block_on(commands::run(cli.command, &printer));
             #[cfg(feature = "otel")]

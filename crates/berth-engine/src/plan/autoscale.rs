@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Index;
 use crate::annotations;
 use crate::app::{App, Desired};
-use crate::lists::Lists;
+use crate::lists::{Lists, autoscaler_scopes};
 use crate::ownership::{Owner, owns_replicas};
 
 pub(crate) const SCALABLE: [GroupKind<'_>; 3] = [kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::REPLICA_SET];
@@ -33,14 +33,19 @@ impl Autoscaled {
             let found = lists.of_anybody::<Value>(&resource, namespace).await.optional();
             found.map(|found| found.unwrap_or(Some(Vec::new())))
         };
-        let lists = try_join_all(namespaces.iter().copied().map(list)).await?;
+        let mut scopes = autoscaler_scopes(namespaces.clone());
+        let mut lists = try_join_all(scopes.iter().copied().map(&list)).await?;
+        if scopes != namespaces && lists.contains(&None) {
+            scopes = namespaces;
+            lists = try_join_all(scopes.iter().copied().map(&list)).await?;
+        }
 
         // The app's own autoscalers count as they will be, not as they are.
         let live = lists.iter().flatten().flatten().map(|live| (Metadata::of(live), target(live)));
         let others =
             live.filter(|(live, _)| app.position(&resource.at(&live.namespace, &live.name).id()).is_none()).collect();
         let own = app.objects.iter().filter(|desired| desired.id().is(kinds::AUTOSCALER)).map(Desired::body);
-        let unreadable = namespaces.iter().zip(&lists).filter(|(_, list)| list.is_none());
+        let unreadable = scopes.iter().zip(&lists).filter(|(_, list)| list.is_none());
         Ok(Self {
             targets: own.map(target).collect(),
             others,

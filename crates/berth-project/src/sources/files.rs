@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use crate::STDIN;
 use crate::load::PROJECT_FILES;
 
-pub(super) const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
+pub(crate) const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Each file comes once. A path that yields nothing is a problem, since a deploy would prune what it used to hold.

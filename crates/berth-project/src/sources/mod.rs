@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use berth_manifest::{Diagnostic, Object, Source as Text, read_edited_objects};
 use berth_refs::{Evaluator, may_have_expressions};
 pub(crate) use bucket::download_one;
-pub(crate) use files::is_manifest;
+pub(crate) use files::{GLOB_CHARACTERS, is_manifest};
 use futures::future::join_all;
 pub(crate) use helm::Chart;
 use itertools::Itertools;
@@ -99,8 +99,8 @@ impl Source {
         let all = match self {
             Self::Manifests(locations) => {
                 let input = |path: &PathBuf| {
-                    let glob = path.strip_prefix(files::base(path)).unwrap_or(path).to_string_lossy().into();
-                    Input { manifests: Some(glob), ..Input::new(files::base(path)) }
+                    let glob = path.strip_prefix(files::base(path)).unwrap_or(path).to_string_lossy();
+                    Input { manifests: Some(crate::Glob::new(&glob)), ..Input::new(files::base(path)) }
                 };
                 return paths(locations).iter().map(input).collect();
             }

@@ -219,3 +219,17 @@ fn a_kustomization_is_built_again_only_when_something_it_reads_changes() {
         .says("`kustomize` is needed")
         .says("https://kustomize.io");
 }
+
+#[test]
+fn a_hundred_charts_render_within_a_small_limit_of_open_files() {
+    let scene = Scene::offline();
+    let template = config_map("$name", "");
+    let helm = format!(
+        "while [ $1 != --output-dir ]; do shift; done\nout=$2\nwhile [ $1 != -- ]; do shift; done\nname=$2\nsleep 0.1\necho \"{template}\" >$out/a.yaml"
+    );
+    let sources: Vec<_> = (0..100).map(|number| json!({"name": format!("n{number}"), "chart": "chart"})).collect();
+    scene.stand_in("helm", &helm).write("chart/Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}");
+    scene.write("berth.yaml", &json!({"sources": sources}).to_string());
+    scene.script("limited", &format!("ulimit -n 256; exec {BERTH} render --json"));
+    assert_eq!(scene.run("sh", "limited").ok().objects().len(), 100);
+}

@@ -2,6 +2,7 @@ use serde_json::json;
 
 use crate::support::Scene;
 use crate::support::manifests::*;
+use crate::support::proxy::{Fault, FaultProxy};
 
 #[test]
 fn nothing_is_added_to_selectors_or_templates() {
@@ -38,6 +39,26 @@ fn replicas_are_left_to_an_autoscaler() {
     scene.kubectl("scale deployment/web --replicas 4").ok();
     scene.app(&[&web("replicas: 2", "d")]).deploy("").ok();
     assert_eq!(replicas(), 4);
+}
+
+#[test]
+fn autoscalers_are_found_in_many_namespaces_with_one_list_or_without_the_right_to_it() {
+    let scene = Scene::new();
+    let homes: Vec<_> = (0..33).map(|number| format!("$NS-{number}")).collect();
+    let in_each =
+        |make: &dyn Fn(&str) -> String| homes.iter().map(|home| make(home)).collect::<Vec<_>>().join("\n---\n");
+    let within = |document: &str, home: &str| with_metadata(document, &format!("namespace: {home}"));
+    scene.app(&[&in_each(&namespace), &in_each(&|home| within(&deployment("web", 0), home))]).deploy("--no-wait").ok();
+    scene.write("theirs.yaml", &within(AUTOSCALER, "$NS-7")).run("kubectl", "apply -f theirs.yaml").ok();
+    scene.run("kubectl", "scale deployment/web -n $NS-7 --replicas 2").ok();
+
+    let requests = scene.requests(|| drop(scene.plan("").ok().says("no changes, 66 unchanged")));
+    assert_eq!(requests.iter().filter(|request| *request == "list horizontalpodautoscalers").count(), 1);
+    let proxy = FaultProxy::start(&scene, |request| match request.line.contains("/v2/horizontalpodautoscalers") {
+        true => Fault::Status(403, "forbidden"),
+        false => Fault::None,
+    });
+    proxy.berth(&scene, "plan app.yaml").finish().ok().says("no changes, 66 unchanged");
 }
 
 #[test]
