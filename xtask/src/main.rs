@@ -38,7 +38,10 @@ fn main() -> Result<()> {
             // Many tests mostly wait for a controller or a lease.
             let threads = 2 * std::thread::available_parallelism()?.get();
             let threads = std::env::var("RUST_TEST_THREADS").unwrap_or(threads.to_string());
-            run(cargo().args(["test", "--workspace"]).args(args).env("PATH", path).env("RUST_TEST_THREADS", threads))
+            let mut test = cargo();
+            // The cluster's programs take most of the time, and less of it if they may keep more garbage.
+            test.env("PATH", path).env("RUST_TEST_THREADS", threads).env("GOGC", "300");
+            run(test.args(["test", "--workspace"]).args(args))
         }
         Task::Bench(options) => bench::run(&options),
         Task::Dist(options) => dist::pack(options),

@@ -142,7 +142,7 @@ impl<'a> ControlPlane<'a> {
             let log = File::create(self.folder.join(format!("{name}.log")))?;
             let mut command = Command::new(path);
             // The user's ETCD_* or proxy variables would change what the programs do.
-            command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+            command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "GOGC"));
             command.args(flags.split_whitespace()).current_dir(self.folder).kill_on_drop(true);
             command.stdin(self.alive.try_clone()?).stdout(log.try_clone()?).stderr(log).spawn()
         };
