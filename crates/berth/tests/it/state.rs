@@ -1,9 +1,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use berth_cluster::MAX_IN_FLIGHT;
 use berth_manifest::ValueExt;
 use berth_state::MAX_HELD_ENTRIES;
 use rustix::process::Signal;
@@ -174,6 +175,30 @@ fn a_holder_that_was_paused_past_its_lease_cannot_commit() {
     paused.finish().exits(1).says("lost the lock of release");
     assert_eq!(head(&scene)["latest"]["outcome"], "deployed");
     assert_eq!(scene.names("configmaps"), ["configmap/second"]);
+}
+
+#[test]
+fn slow_writes_leave_one_of_the_servers_100_streams_for_the_lock() {
+    let scene = Scene::new();
+    scene.write("app.yaml", &(0..120).map(|at| config_map(&format!("n{at}"), "")).collect::<Vec<_>>().join("\n---\n"));
+    let [stalled, renewals] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
+    let proxy = FaultProxy::start(&scene, {
+        let (stalled, renewals) = (stalled.clone(), renewals.clone());
+        move |request| {
+            if request.is_write() && request.line.contains("/configmaps/") {
+                stalled.fetch_add(1, Ordering::SeqCst);
+                return Fault::Stall;
+            }
+            let is_renewal = request.is_write() && request.line.contains("/leases/");
+            if is_renewal && stalled.load(Ordering::SeqCst) >= MAX_IN_FLIGHT {
+                renewals.fetch_add(1, Ordering::SeqCst);
+            }
+            Fault::None
+        }
+    });
+    let _running = proxy.berth(&scene, "deploy app.yaml --yes --no-preflight --lease-seconds 2");
+    eventually("the lock is renewed twice", || renewals.load(Ordering::SeqCst) >= 2);
+    assert!(stalled.load(Ordering::SeqCst) < 100, "{stalled:?} writes are under way");
 }
 
 #[test]
