@@ -47,6 +47,8 @@ enum Step {
 const PEERS: [Tool; 3] = [Tool::Kubectl, Tool::Helm, Tool::Kapp];
 /// A peer that sends one request at a time is left out if its round trips alone would take longer in each step.
 const MAX_SERIAL_WAIT: Duration = Duration::from_secs(60);
+/// Berth and the floor differ by less than single turns do.
+const MIN_TURNS_BESIDE_FLOOR: usize = 3;
 const STEPS: [Step; 5] = [Step::Install, Step::NoChange, Step::Diff, Step::OneChange, Step::Delete];
 
 enum Work {
@@ -139,7 +141,8 @@ pub(super) fn time(case: Case, options: &Options) -> Result<()> {
     for round in 0..options.rounds.into() {
         for (turn, tool) in tools.iter().cycle().skip(round).take(tools.len()).enumerate() {
             let spent = spent.entry(*tool).or_default();
-            if *spent > options.seconds * round as f64 / f64::from(options.rounds) {
+            let is_due = round < MIN_TURNS_BESIDE_FLOOR && !PEERS.contains(tool);
+            if !is_due && *spent > options.seconds * round as f64 / f64::from(options.rounds) {
                 continue;
             }
             let namespace = format!("bench-{round}-{turn}");
