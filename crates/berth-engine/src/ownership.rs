@@ -6,6 +6,7 @@ use berth_cluster::{FIELD_MANAGER, FieldOwner, Metadata};
 use berth_manifest::{Diagnostic, Digest, Object, ValueExt};
 use berth_state::{Entry, ReleaseId};
 use itertools::Itertools;
+use serde_json::Value;
 
 use crate::annotations::{HELM_NAMESPACE, HELM_RELEASE};
 
@@ -102,4 +103,11 @@ pub(crate) fn other_writers(live: &Metadata) -> impl Iterator<Item = &FieldOwner
 
 pub(crate) fn is_other_writer(owner: &FieldOwner) -> bool {
     owner.manager != FIELD_MANAGER && owner.subresource != "status"
+}
+
+/// Keeps who has written the object, but not which fields, which are often half of its size.
+pub(crate) fn forget_field_sets(object: &mut Value) {
+    for owner in object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut).into_iter().flatten() {
+        owner.remove_at("", "fieldsV1");
+    }
 }

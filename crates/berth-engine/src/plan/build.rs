@@ -121,6 +121,8 @@ pub(crate) async fn build(
     problems.extend(charts::check(engine, app, &plan, &index, &absent_namespaces).await?);
     plan.counts = plan.count();
     problems.extend(preflight.finish(&mut plan).await?);
+    // The run needs the memory that the answers to the dry runs take.
+    plan.steps.iter_mut().for_each(|step| step.probe = Default::default());
     engine.emit(Event::Timed { step: "preflight", start, end: Timestamp::now() });
     if !problems.is_empty() {
         return Err(Error::Refused(problems));

@@ -1,7 +1,7 @@
 //! The kinds of dry run, for the plan and for preflight.
 
-use crate::Error;
 use crate::app::{App, Desired};
+use crate::{Error, ownership};
 use berth_cluster::{Cluster, Status, Write};
 use berth_manifest::ValueExt;
 use berth_manifest::kinds::{self};
@@ -82,6 +82,8 @@ pub(super) async fn check_fields(
     let error = match quiet.create::<Value>(desired.resource.of(object.id()), object.body(), Write::DryRun).await {
         Ok(mut stored) => {
             stored.set_at(&["metadata", "namespace"], desired.id().namespace.as_str());
+            // These are of a create, and say nothing of the apply.
+            ownership::forget_field_sets(&mut stored);
             return Ok(Fields::Valid(Some(stored)));
         }
         Err(error) => error,

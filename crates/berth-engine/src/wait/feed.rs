@@ -14,6 +14,8 @@ use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
+use crate::ownership;
+
 /// Starts each watch when it is first needed, and ends them all when it is dropped.
 pub(super) struct Feeds {
     cluster: Cluster,
@@ -119,10 +121,7 @@ impl State {
 
     fn put(&mut self, mut object: Value, exists: bool) {
         let name = object["metadata"]["name"].text().to_owned();
-        for owner in object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut).into_iter().flatten() {
-            // Often half of the object's size.
-            owner.remove_at("", "fieldsV1");
-        }
+        ownership::forget_field_sets(&mut object);
         let object = Arc::new(object);
         if let Some(old) = self.by_name.remove(&name) {
             self.by_parent.get_mut(parent(&old)).map(|siblings| siblings.remove(&name));

@@ -160,6 +160,10 @@ impl<'a> Bound<'a> {
     fn evaluate(&self, review: &Review<'_>, params: &Value) -> Known<Vec<String>> {
         let policy = &self.policy["spec"];
         let text = policy.to_string();
+        let lacks_fields = |owner: &Value| owner["fieldsV1"].is_null();
+        if text.contains("fieldsV1") && review.object["metadata"]["managedFields"].items().iter().any(lacks_fields) {
+            return Err(Unknown("it reads who owns each field, which only the write will show".into()));
+        }
         let mut scope = Scope::default();
         let mut object = Cow::Borrowed(&*review.object);
         if name_of(&object).is_empty() {

@@ -284,6 +284,10 @@ fn an_expression_that_only_the_server_can_evaluate_is_unverified() {
     let check = "validations: [{expression: \"authorizer.path('/healthz').check('get').allowed()\"}]";
     scene.app(&[&namespace("$NS"), &admission_policy("/pods", check, ""), &web("", "")]);
     scene.plan("").ok().says("unverified, 1 object: ValidatingAdmissionPolicy: policy \"$NS\": it uses `");
+
+    let check = "validations: [{expression: \"object.metadata.managedFields.all(m, 'f:spec' in m.fieldsV1)\"}]";
+    scene.app(&[&namespace("$NS"), &admission_policy("apps/deployments", check, ""), &web("", "")]);
+    scene.plan("").ok().says("policy \"$NS\": it reads who owns each field");
 }
 
 /// Runs as a user with these rules in the test's namespace.
